@@ -1,0 +1,1 @@
+"""Incremental classification. A class's *slot* is its index in `Model.classes`."""

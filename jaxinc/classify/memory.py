@@ -1,0 +1,77 @@
+"""The exemplar memory: a fixed budget of images, chosen by herding."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from jaxinc.classify.classifiers import NearestMean, unit
+from jaxinc.data.images import Image
+from jaxinc.data.loading import in_memory
+from jaxinc.data.records import Example
+from jaxinc.errors import UserError
+
+Features = Callable[..., np.ndarray]  # `Learner.features`
+Memory = dict[str, list[Image]]  # by class, the most representative first
+
+
+def quota(budget: int, classes: int) -> int:
+    if budget < classes:
+        raise UserError(
+            f"memory={budget} cannot hold an exemplar for each of {classes} classes: "
+            f"set memory={classes} or more"
+        )
+    return budget // classes
+
+
+def examples(memory: Memory) -> list[Example]:
+    return [Example(image, name) for name, images in memory.items() for image in images]
+
+
+def herd(features: np.ndarray, target: np.ndarray, count: int) -> list[int]:
+    """iCaRL's algorithm 4: add the row that brings the mean closest to `target`, `count` times.
+
+    Rows are unit features. Means are compared at unit length too, and no row is taken twice.
+    """
+    chosen: list[int] = []
+    total = np.zeros(features.shape[1])
+    alignment, lengths = features @ target, np.square(features).sum(1)
+    for _ in range(min(count, len(features))):
+        length = np.sqrt((total @ total + 2 * features @ total + lengths).clip(1e-24))
+        cosine = (total @ target + alignment) / length
+        cosine[chosen] = -np.inf
+        chosen.append(int(cosine.argmax()))
+        total += features[chosen[-1]]
+    return chosen
+
+
+def select(
+    new: Sequence[Image], old: Sequence[Image], count: int, features: Features
+) -> list[Image]:
+    """Herd a class's exemplars from its `new` images and its `old` exemplars, without copies."""
+    candidates = {image.digest: image for image in (*new, *old)}
+    row = {digest: index for index, digest in enumerate(candidates)}
+    vectors = unit(features(list(candidates.values())))
+    # Section F weighs each group's images by the size of the other, so the groups count equally.
+    means = [
+        vectors[[row[image.digest] for image in group]].mean(0) for group in (new, old) if group
+    ]
+    images = list(candidates.values())
+    return [images[index] for index in herd(vectors, unit(np.sum(means, 0)), count)]
+
+
+def rebuilt(
+    memory: Memory, shown: Memory, count: int, features: Features, image_size: int
+) -> Memory:
+    """Every set cut to `count`, and those of the `shown` classes herded again."""
+    result = {name: images[:count] for name, images in memory.items()}
+    for name, images in shown.items():
+        result[name] = in_memory(select(images, result.get(name, []), count, features), image_size)
+    return result
+
+
+def mean_of_exemplars(memory: Memory, classes: Sequence[str], features: Features) -> NearestMean:
+    """iCaRL's classifier, from the exemplars and their mirror images."""
+    images = [image for name in classes for image in memory[name]]
+    vectors = unit(features(images)) + unit(features(images, mirror=True))
+    starts = np.cumsum([0] + [len(memory[name]) for name in classes[:-1]])
+    return NearestMean(np.add.reduceat(vectors, starts))

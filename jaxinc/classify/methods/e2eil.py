@@ -1,0 +1,63 @@
+"""End-to-End Incremental Learning (Castro et al., 2018), as CRIB adapts it in B.2 and E.2.
+
+Train on the exposure and the exemplars; then fine-tune on the exemplars alone, where every class
+has an equal share.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxinc.classify.classifiers import Classifier, SoftmaxHead
+from jaxinc.classify.learner import Exposure, Learner
+from jaxinc.classify.losses import Outputs, distillation_loss, sigmoid_loss, softmax_loss
+from jaxinc.classify.method import Method
+
+
+def e2eil_loss(outputs: Outputs, temperature: float) -> Array:
+    """L_C + T² L_D. A softmax over one class is constant, so a lone class takes a sigmoid."""
+    loss = softmax_loss(outputs) + temperature**2 * distillation_loss(outputs, temperature)
+    labels_only = outputs._replace(distilled=jnp.zeros_like(outputs.distilled))
+    return jnp.where(outputs.known.sum() == 1, sigmoid_loss(labels_only), loss)
+
+
+class E2EIL(Method):
+    defaults = {
+        "batch_size": 200,
+        "lr_decay": 10,
+        "lr_every": 10,
+        "weight_decay": 1e-4,
+        "augment": "e2eil",
+    }
+    rehearses = True
+    distils = True
+
+    def learn(self, learner: Learner, exposure: Exposure) -> Classifier:
+        settings = learner.settings
+        first_and_alone = learner.step == 1 and len(learner.classes) == 1
+        negatives = exposure.negatives if first_and_alone else []
+        learner.fit(
+            exposure.examples + negatives + learner.exemplars,
+            e2eil_loss,
+            distil=learner.before.classes if self.distils else (),
+            temperature=settings.temperature,
+        )
+        learner.herd()
+
+        if settings.balance_epochs:
+            # Castro's temporary loss: for this stage alone the new classes are distilled too,
+            # from the network that has just learned them.
+            learner.fit(
+                learner.exemplars,
+                e2eil_loss,
+                distil=learner.classes if self.distils else (),
+                teacher=learner.network,
+                epochs=settings.balance_epochs,
+                lr=settings.balance_lr,
+                temperature=settings.temperature,
+            )
+            learner.herd()
+        return SoftmaxHead(learner.head)
+
+
+class E2EILWithoutDistillation(E2EIL):
+    distils = False

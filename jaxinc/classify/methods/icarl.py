@@ -1,0 +1,34 @@
+"""iCaRL (Rebuffi et al., 2017), as the CRIB supplement adapts it in B.1 and F.
+
+Train on the exposure and the exemplars, herd new exemplars within a fixed budget, and predict the
+class with the nearest mean of exemplars.
+"""
+
+from jaxinc.classify.classifiers import Classifier
+from jaxinc.classify.learner import Exposure, Learner
+from jaxinc.classify.losses import sigmoid_loss
+from jaxinc.classify.method import Method
+
+
+class ICaRL(Method):
+    """The exposure's classes, new or returning, learn from labels; the others from the teacher."""
+
+    rehearses = True
+    distils = True
+
+    def learn(self, learner: Learner, exposure: Exposure) -> Classifier:
+        absent = [name for name in learner.classes if name not in exposure.classes]
+        learner.fit(
+            exposure.examples + exposure.negatives + learner.exemplars,
+            sigmoid_loss,
+            distil=absent if self.distils else (),
+            reduction=learner.settings.reduction,
+        )
+        learner.herd()
+        return learner.mean_of_exemplars()
+
+
+class ICaRLWithoutDistillation(ICaRL):
+    """Every class learns from labels."""
+
+    distils = False

@@ -1,0 +1,19 @@
+"""Nearest class mean on a frozen backbone: a running sum of unit features for each class."""
+
+import numpy as np
+
+from jaxinc.classify.classifiers import Classifier, NearestMean, unit
+from jaxinc.classify.learner import Exposure, Learner
+from jaxinc.classify.method import Method
+
+
+class NCM(Method):
+    frozen = True
+
+    def learn(self, learner: Learner, exposure: Exposure) -> Classifier:
+        sums = np.zeros(learner.head.shape)
+        if isinstance(before := learner.before.classifier, NearestMean):
+            sums[: len(before.sums)] = before.sums
+        for block in learner.blocks():
+            sums += block.changes.T @ unit(block.features)
+        return NearestMean(sums)

@@ -1,0 +1,40 @@
+"""Ridge regression on random ReLU features of a frozen backbone.
+
+All that it keeps are sums over images, so the order and grouping of the steps cannot matter.
+"""
+
+import numpy as np
+
+from jaxinc.classify.classifiers import Classifier
+from jaxinc.classify.learner import Exposure, Learner
+from jaxinc.classify.method import Method
+from jaxinc.classify.ridge import RidgeClassifier, expand, random_projection, solve
+
+
+class Ridge(Method):
+    frozen = True
+
+    def learn(self, learner: Learner, exposure: Exposure) -> Classifier:
+        (classes, inputs), width = learner.head.shape, learner.settings.random_features
+        gram, sums, counts = np.zeros((width, width)), np.zeros((classes, width)), np.zeros(classes)
+        triangle = np.tri(width, dtype=bool)
+        if isinstance(before := learner.before.classifier, RidgeClassifier):
+            projection = before.projection
+            gram[triangle] = gram.T[triangle] = before.gram
+            sums[: len(before.sums)], counts[: len(before.sums)] = before.sums, before.counts
+        else:
+            projection = random_projection(inputs, width, learner.rng("projection"))
+
+        images = len(learner.before.seen)
+        for block in learner.blocks():
+            expanded = expand(block.features, projection)
+            fresh = expanded[block.fresh]  # an image that has moved is in the Gram matrix already
+            gram += fresh.T @ fresh
+            images += len(fresh)
+            sums += block.changes.T @ expanded
+            counts += block.changes.sum(0)
+
+        weights, strength = solve(gram, sums, counts, images, learner.settings.strength)
+        return RidgeClassifier(
+            projection, gram[triangle], sums, counts, weights, np.array(strength)
+        )

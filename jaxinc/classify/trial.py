@@ -1,0 +1,136 @@
+"""A classification experiment's data, stream and model, as the experiment loop drives them."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxinc.classify import storage
+from jaxinc.classify.memory import quota
+from jaxinc.classify.method import Method
+from jaxinc.classify.model import Model
+from jaxinc.classify.network import initial_network
+from jaxinc.classify.settings import Settings
+from jaxinc.classify.teaching import teach
+from jaxinc.data.loading import digests, distinct, verify
+from jaxinc.data.records import Dataset, Example, by_class
+from jaxinc.data.streams import Stream, hold_out
+from jaxinc.engine.store import Store
+from jaxinc.errors import UserError
+from jaxinc.metrics.accuracy import per_class_accuracy
+from jaxinc.progress import log
+from jaxinc.text import plural
+
+
+def _divide(
+    dataset: Dataset, stream: Stream, seed: int, split: str | None
+) -> tuple[list[Example], Sequence[Example], str]:
+    """The training examples, those to score on, and what the latter are."""
+    if split and stream.validation:
+        raise UserError("--split and stream.validation both say what to score on: drop one")
+    train = distinct(dataset.select(None, "train"))
+    named = split or dataset.find("test", "validation")
+    if named and not stream.validation:
+        return train, dataset.select(named), f"the {named} split"
+    if not named:
+        train, held = hold_out(train, stream.holdout, seed, "test")
+        scored_on = (
+            f"a seeded {stream.holdout:.0%} of each class, held out for lack of a test split"
+        )
+    if stream.validation:
+        train, held = hold_out(train, stream.validation, seed, "validation")
+        scored_on = f"a seeded {stream.validation:.0%} of the training images, held out to validate"
+    return train, held, scored_on
+
+
+class ClassificationTrial:
+    metric = "accuracy"
+
+    def __init__(
+        self,
+        name: str,
+        method: Method,
+        settings: Settings,
+        stream: Stream,
+        dataset: Dataset,
+        split: str | None = None,
+    ) -> None:
+        self.name, self.method, self.settings, self.stream = name, method, settings, stream
+        train, test, self.scored_on = _divide(dataset, stream, settings.seed, split)
+        self.pool = by_class(train)
+        self.schedule = stream.schedule(list(self.pool), settings.seed)
+        self.columns = list(dict.fromkeys(name for step in self.schedule for name in step))
+        self.steps = self.schedule if method.incremental else [self.columns]
+        if method.rehearses:
+            quota(settings.memory, len(self.columns))
+
+        self.train = [example for name in self.columns for example in self.pool[name]]
+        self.test = {name: rows for name, rows in by_class(test).items() if name in self.columns}
+        if not self.test:
+            raise UserError(f"{dataset.name} has no test images of the stream's classes: add some")
+        self._features: list[np.ndarray] = []  # of the test images, while the backbone is frozen
+
+    def _tested(self) -> list[Example]:
+        return [example for examples in self.test.values() for example in examples]
+
+    def identity(self) -> dict[str, Any]:
+        fingerprint = hashlib.sha256()
+        for part in self.train, self._tested():
+            for digest, example in zip(digests([e.image for e in part]), part, strict=True):
+                negative = example.negative and example.negative.digest
+                fingerprint.update(ascii((example.label, digest, negative)).encode())
+            fingerprint.update(b"|")
+        return {
+            "method": self.name,
+            "settings": self.settings.model_dump(mode="json"),
+            "stream": self.stream.model_dump(mode="json"),
+            "data": fingerprint.hexdigest(),
+            "schedule": self.schedule,
+        }
+
+    def start(self) -> None:
+        verify(self.train + self._tested())
+        self.model = Model(self.name, self.settings, initial_network(self.settings))
+        self._generation: int | None = None
+        log.info("scoring on %s", self.scored_on)
+        if missing := [name for name in self.columns if name not in self.test]:
+            log.warning(
+                "no test images for %s, such as %s", plural(len(missing), "class"), missing[0]
+            )
+        trained = {example.image.digest for example in self.train}
+        if shared := sum(example.image.digest in trained for example in self._tested()):
+            log.warning("the training set also holds %s", plural(shared, "test image"))
+
+    def resume(self, store: Store) -> tuple[int, str | None]:
+        self.model, self._generation, run = storage.load(store)
+        return self.model.steps, run
+
+    def learn(self, step: int, store: Store, scratch: Path, run: str) -> None:
+        exposures = [step] if self.method.incremental else range(len(self.schedule))
+        examples = [
+            example
+            for index in exposures
+            for example in self.stream.exposure(
+                self.pool, self.schedule[index], self.settings.seed, index
+            )
+        ]
+        self.model = teach(self.model, self.method, examples, scratch)
+        self._generation = storage.save(store, self.model, self._generation, run)
+
+    def evaluate(self) -> dict[str, float]:
+        known = [name for name in self.model.classes if name in self.test]
+        truth = [name for name in known for _ in self.test[name]]
+        # Classes only ever join at the end, so a frozen backbone's earlier features still stand.
+        images = [e.image for name in known for e in self.test[name]]
+        batches = self.model.feature_batches(images[sum(map(len, self._features)) :])
+        if self.method.frozen:
+            self._features.extend(batches)
+            batches = iter(self._features)
+        rows = [row for batch in batches for row in self.model.classify(batch)]
+        return per_class_accuracy(truth, [label for label, _ in rows])
+
+    def describe(self) -> dict[str, Any]:
+        assert self.model.classifier is not None
+        return {"classifier": self.model.classifier.kind, "scored_on": self.scored_on}

@@ -1,0 +1,79 @@
+"""Settings as frozen, typed models, filled in layers from YAML and `key=value`."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import pydantic
+import yaml
+
+from jaxinc.errors import UserError
+
+
+class Config(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @pydantic.field_validator("*", mode="before")
+    @classmethod
+    def _null(cls, value: object) -> object:
+        return None if isinstance(value, str) and value == "null" else value
+
+    @classmethod
+    def parse(cls, values: Any, prefix: str = "") -> Self:
+        """Validate `values`; `prefix` is what the user types before these keys."""
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as errors:
+            error = errors.errors()[0]
+            if not error["loc"]:
+                raise UserError(prefix + error["msg"].removeprefix("Value error, ")) from None
+            key = str(error["loc"][0])
+            if error["type"] == "extra_forbidden":
+                hint = suggest(key, cls.model_fields)
+                raise UserError(f"unknown setting {prefix}{key}: {hint}") from None
+            message = error["msg"].removeprefix("Value error, ")
+            raise UserError(f"{prefix}{key}={error['input']}: {message}") from None
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The remedy for a `word` that is not among `choices`."""
+    choices = list(choices)
+    close = difflib.get_close_matches(word, choices, n=1)
+    if close:
+        return f"did you mean {close[0]}?"
+    return "choose from " + ", ".join(choices[:30]) + (", …" if len(choices) > 30 else "")
+
+
+def parse_yaml(text: str | bytes, origin: str) -> Any:
+    """YAML with every scalar left as text, so that classes named `007` or `no` survive."""
+    try:
+        return yaml.load(text, yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise UserError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """`["lr=0.1", "stream.order=[a, b]"]` as a mapping."""
+    values = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise UserError(f"unexpected argument {assignment}: write settings as key=value")
+        values[key] = parse_yaml(text, assignment) if text.startswith(("[", "{")) else text
+    return values
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested settings, later layers over earlier ones. A key `a.b` stands for `a: {b: ...}`."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for dotted, given in layer.items():
+            key, dot, rest = dotted.partition(".")
+            value = {rest: given} if dot else given
+            if isinstance(value, Mapping):
+                below = merged.get(key)
+                value = merge(below if isinstance(below, Mapping) else {}, value)
+            merged[key] = value
+    return merged

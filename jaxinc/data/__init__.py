@@ -1,0 +1,1 @@
+"""Readers, the records that they make, streams of exposures, and augmentation."""

@@ -1,0 +1,109 @@
+"""Class folders: `CLASS/image.jpg`, or `SPLIT/CLASS/image.jpg`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from jaxinc.data.images import FileImage
+from jaxinc.data.records import UNSPLIT, Dataset, Example, class_name, split_role
+from jaxinc.errors import UserError
+from jaxinc.progress import log
+from jaxinc.text import plural
+
+# HEIC counts as an image so that it is refused by name, not passed over.
+_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".png", ".webp", ".avif", ".gif"),
+    *(".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif"),
+}
+_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
+_DETECTION_FOLDERS = {"images", "jpegimages", "image_2"}
+
+_Tree = dict[str, list[Path]]  # a folder's subfolders, each with all the images below it
+
+
+def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+    if folder.resolve() in ancestors:  # a link back up the tree
+        return
+    ancestors |= {folder.resolve()}
+    for path in sorted(folder.iterdir(), key=lambda path: class_name(path.name)):
+        if not path.name.startswith(".") and path.name.lower() not in _CLUTTER:
+            yield from _walk(path, ancestors) if path.is_dir() else [path]
+
+
+def find_images(folder: Path) -> list[Path]:
+    """Every image at or below `folder`, in sorted order."""
+    images: list[Path] = []
+    others: list[Path] = []
+    for path in _walk(folder, frozenset()):
+        (images if path.suffix.lower() in _SUFFIXES else others).append(path)
+    if not images:
+        raise UserError(f"{folder} holds no images: check the path")
+    _left_out([path for path in others if path.parent != folder], "file", "of other types")
+    return images
+
+
+def _left_out(paths: list[Path], noun: str, reason: str) -> None:
+    if paths:
+        log.warning("left out %s %s, such as %s", plural(len(paths), noun), reason, paths[0])
+
+
+def _divide(folder: Path, images: list[Path]) -> tuple[list[Path], _Tree]:
+    """The images that lie in `folder` itself, and the others by subfolder."""
+    loose: list[Path] = []
+    tree: _Tree = {}
+    depth = len(folder.parts)
+    for path in images:
+        inside = path.parts[depth:]
+        (loose if len(inside) == 1 else tree.setdefault(inside[0], [])).append(path)
+    return loose, tree
+
+
+def _read_classes(folder: Path, images: list[Path]) -> list[Example]:
+    loose, classes = _divide(folder, images)
+    _left_out(loose, "image", "in no class folder")
+    for name, paths in classes.items():
+        if name.lower() in _DETECTION_FOLDERS:
+            raise UserError(
+                f"{folder / name} is not named after a class: pass it as DATA if it holds "
+                "class folders, or rename it; data with boxes cannot be read"
+            )
+        if len({split_role(inner) for inner in _divide(folder / name, paths)[1]} - {None}) > 1:
+            raise UserError(
+                f"{folder / name} holds splits: pass it as DATA, or arrange SPLIT/CLASS/image"
+            )
+    return [
+        Example(FileImage(path), class_name(name))
+        for name, paths in classes.items()
+        for path in paths
+    ]
+
+
+def read_class_folders(root: Path) -> Dataset:
+    """Read `root`, and refuse a layout that could mean two things."""
+    images = find_images(root)
+    loose, tree = _divide(root, images)
+    if not tree:
+        raise UserError(
+            f"{root} has images but no class folders: put them in a folder per class, "
+            "and pass the folder above those"
+        )
+    nested = {name for name, paths in tree.items() if not _divide(root / name, paths)[0]}
+    splits = [name for name in tree if split_role(name)]
+    # "train" is also a vehicle, so a split is known by having class folders or fellow splits.
+    if len(splits) < 2 and not nested.intersection(splits):
+        if len(tree) == 1 and nested:
+            raise UserError(
+                f"{root / min(nested)} could be one class or a folder of classes: "
+                "pass it as DATA, or move the class's images directly into it"
+            )
+        return Dataset(str(root), "folders", {UNSPLIT: _read_classes(root, images)})
+
+    if len(splits) == 1 and len(tree) > 1:
+        raise UserError(
+            f"{root / splits[0]} could be a split or a class: pass it as DATA, "
+            "or move the class's images directly into it"
+        )
+    _left_out(loose + [p for n in tree if n not in splits for p in tree[n]], "image", "in no split")
+    labelled = {name: _read_classes(root / name, tree[name]) for name in splits}
+    if not any(labelled.values()):
+        raise UserError(f"{root / splits[0]} has no class folders: arrange SPLIT/CLASS/image")
+    return Dataset(str(root), "folders", {name: rows for name, rows in labelled.items() if rows})

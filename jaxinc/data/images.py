@@ -1,0 +1,122 @@
+"""Images that are read only when needed, as upright RGB whatever way they were saved."""
+
+import hashlib
+import io
+from abc import ABC, abstractmethod
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import PIL.ImageOps
+
+from jaxinc.errors import UserError
+
+DIGEST_BYTES = 16
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+
+
+def _hash(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:DIGEST_BYTES]
+
+
+class Image(ABC):
+    name: str  # for messages and predictions
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Identifies the image by its content. Models store these, so the recipe is fixed."""
+        return _hash(self._content())
+
+    @abstractmethod
+    def _content(self) -> bytes: ...
+
+    @abstractmethod
+    def pixels(self, size: int) -> np.ndarray:
+        """The whole picture stretched to [size, size, 3], uint8."""
+
+
+class EncodedImage(Image):
+    """An image whose content is the bytes of an image file."""
+
+    def pixels(self, size: int) -> np.ndarray:
+        content = io.BytesIO(self._content())
+        try:
+            with PIL.Image.open(content, formats=_FORMATS) as picture:
+                picture.draft(None, (2 * size, 2 * size))  # a large JPEG decodes at a lower scale
+                return _stretch(_upright_rgb(picture, self.name), size)
+        except PIL.UnidentifiedImageError as error:
+            raise UserError(
+                f"{self.name} is damaged or in a format that cannot be read: "
+                "save it as JPEG or PNG, or remove it"
+            ) from error
+        except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError) as error:
+            raise UserError(f"cannot read {self.name} ({error}): replace or remove it") from error
+
+
+class FileImage(EncodedImage):
+    def __init__(self, path: str | Path) -> None:
+        self.name = str(path)
+
+    def _content(self) -> bytes:
+        try:
+            return Path(self.name).read_bytes()
+        except OSError as error:
+            raise UserError(
+                f"cannot read {self.name} ({error.strerror}): check the path"
+            ) from error
+
+
+class ArrayImage(Image):
+    """An array [h, w] or [h, w, 1, 3 or 4], which may be a view of a memory map."""
+
+    def __init__(
+        self, array: np.ndarray | PIL.Image.Image, name: str, digest: bytes | None = None
+    ) -> None:
+        if isinstance(array, PIL.Image.Image):
+            array = np.asarray(_upright_rgb(array, name))
+        self.array, self.name = np.asarray(array), name
+        shape = self.array.shape
+        if len(shape) not in (2, 3) or shape[2:] not in ((), (1,), (3,), (4,)) or 0 in shape:
+            raise UserError(f"{name} has shape {shape}: pass [height, width, 3], channels last")
+        if digest is not None:
+            self.digest = digest
+
+    def _content(self) -> bytes:
+        return str(self.array.shape).encode() + _eight_bit(self.array, self.name).tobytes()
+
+    def pixels(self, size: int) -> np.ndarray:
+        array = _eight_bit(self.array, self.name)
+        if array.shape == (size, size, 3):
+            return array
+        picture = PIL.Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+        return _stretch(_upright_rgb(picture, self.name), size)
+
+
+def _eight_bit(array: np.ndarray, name: str) -> np.ndarray:
+    if array.dtype == np.uint8:
+        return array
+    sixteen_bit = (array.dtype.kind, array.dtype.itemsize) == ("u", 2)
+    white = 65535 if sixteen_bit else 1 if array.dtype.kind in "fb" else 255
+    if array.dtype.kind not in "uifb" or not (array.min() >= 0 and array.max() <= white * 1.001):
+        raise UserError(
+            f"{name} holds {array.dtype} values outside 0 to {white}: "
+            "use uint8, uint16, or floats from 0 to 1"
+        )
+    return np.rint(array * (255 / white)).astype(np.uint8)
+
+
+def _upright_rgb(picture: PIL.Image.Image, name: str) -> PIL.Image.Image:
+    picture = PIL.ImageOps.exif_transpose(picture)
+    if picture.mode == "I":  # how Pillow opens 16-bit PGM and signed TIFF
+        picture = picture.convert("I;16")
+    if picture.mode.startswith(("I", "F")):  # `convert` would clip these to white
+        picture = PIL.Image.fromarray(_eight_bit(np.asarray(picture), name))
+    if picture.has_transparency_data:  # what lies under a clear pixel is no part of the picture
+        white = PIL.Image.new("RGBA", picture.size, "white")
+        picture = PIL.Image.alpha_composite(white, picture.convert("RGBA"))
+    return picture.convert("RGB")
+
+
+def _stretch(picture: PIL.Image.Image, size: int) -> np.ndarray:
+    return np.asarray(picture.resize((size, size), PIL.Image.Resampling.BILINEAR))

@@ -1,0 +1,83 @@
+"""Many images at once: checked, hashed and decoded in threads, in bounded memory."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+
+from jaxinc.data.images import ArrayImage, Image
+from jaxinc.data.records import Example
+from jaxinc.errors import UserError
+from jaxinc.progress import log, track
+from jaxinc.text import plural
+
+T = TypeVar("T")
+
+RESIDENT_BYTES = 1 << 30  # a step with more pixels than this is decoded anew in each epoch
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_name_prefix="jaxinc-decode")
+
+
+def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _each(function: Callable[[Image], T], images: Sequence[Image]) -> Iterator[T]:
+    for chunk in chunks(images, 256):
+        yield from _threads().map(function, chunk)
+
+
+def decode(images: Sequence[Image], size: int) -> np.ndarray:
+    """uint8 [n, size, size, 3]."""
+    return np.stack(list(_each(lambda image: image.pixels(size), images)))
+
+
+def digests(images: Sequence[Image]) -> list[bytes]:
+    return [image.digest for image in track(images, "hashing", len(images))]
+
+
+def verify(examples: Iterable[Example]) -> None:
+    """Decode every image once, so that a damaged one is named before any work is done."""
+    images = [image for e in examples for image in (e.image, e.negative) if image is not None]
+    for _ in track(_each(lambda image: image.pixels(1), images), "checking", len(images)):
+        pass
+
+
+def in_memory(images: Sequence[Image], size: int) -> list[Image]:
+    """Copies at `size` that keep their digests and no longer need their source."""
+    pixels = _each(lambda image: image.pixels(size).copy(), images)
+    return [
+        ArrayImage(p, image.name, image.digest) for image, p in zip(images, pixels, strict=True)
+    ]
+
+
+def resident(images: Sequence[Image], size: int) -> Sequence[Image]:
+    """The images decoded if they fit in RESIDENT_BYTES, else as they are."""
+    return in_memory(images, size) if len(images) * size * size * 3 <= RESIDENT_BYTES else images
+
+
+def distinct(examples: Sequence[Example]) -> list[Example]:
+    """Each image once. One that is filed under two classes has no clear label, and is left out."""
+    first: dict[bytes, Example] = {}
+    clashes: dict[bytes, Example] = {}
+    for digest, example in zip(digests([e.image for e in examples]), examples, strict=True):
+        if first.setdefault(digest, example).label != example.label:
+            clashes.setdefault(digest, example)
+    kept = [example for digest, example in first.items() if digest not in clashes]
+    if clashes:
+        digest, other = next(iter(clashes.items()))
+        message = (
+            f"{plural(len(clashes), 'image')} filed under two classes, such as "
+            f"{first[digest].image.name} and {other.image.name}: keep one copy of each"
+        )
+        if not kept:
+            raise UserError(message)
+        log.warning("left out %s", message)
+    if copies := sum(e.image.digest not in clashes for e in examples) - len(kept):
+        log.info("left out %s within a class", plural(copies, "duplicate"))
+    return kept

@@ -1,0 +1,67 @@
+"""What every reader returns: lists of labelled images, by split."""
+
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from jaxinc.config import suggest
+from jaxinc.data.images import Image
+from jaxinc.errors import UserError
+
+UNSPLIT = "all"  # the one split of data that has none
+
+
+@dataclass(frozen=True)
+class Example:
+    image: Image
+    label: str | None  # None for a negative sample, which shows no class
+    negative: Image | None = None  # a patch of the same frame that misses the object
+
+
+def class_name(label: object) -> str:
+    """A label as text, with accents composed so that macOS's spelling names the same class."""
+    return unicodedata.normalize("NFC", label.decode() if isinstance(label, bytes) else str(label))
+
+
+def by_class(examples: Iterable[Example]) -> dict[str, list[Example]]:
+    """The labelled examples of each class, the classes in sorted order."""
+    groups: dict[str, list[Example]] = {}
+    for example in examples:
+        if example.label is not None:
+            groups.setdefault(example.label, []).append(example)
+    return dict(sorted(groups.items()))
+
+
+def split_role(name: str) -> str | None:
+    """`train`, `validation` or `test` for the usual spellings of each, else None."""
+    spellings = {
+        "train": ("train", "training"),
+        "validation": ("val", "valid", "validation"),
+        "test": ("test", "testing"),
+    }
+    return next((role for role, names in spellings.items() if name.lower() in names), None)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    format: str
+    splits: Mapping[str, Sequence[Example]]  # may read a split only when it is asked for
+
+    def find(self, *roles: str) -> str | None:
+        """The name of the split that has the first of these roles to be present."""
+        return next((s for role in roles for s in self.splits if split_role(s) == role), None)
+
+    def select(self, split: str | None, *roles: str) -> Sequence[Example]:
+        """The split that the user named, else one of `roles`, else everything if it is unsplit."""
+        if split is None:
+            split = UNSPLIT if UNSPLIT in self.splits else self.find(*roles)
+        if split is None:
+            choices = ", ".join(self.splits)
+            raise UserError(f"{self.name} has no {roles[0]} split: pass --split, one of {choices}")
+        split = split if split in self.splits else self.find(split_role(split) or split) or split
+        if split not in self.splits:
+            raise UserError(f"{self.name} has no split {split}: {suggest(split, self.splits)}")
+        if not self.splits[split]:
+            raise UserError(f"{self.name} has no labelled images in {split}: pass another --split")
+        return self.splits[split]

@@ -1,0 +1,89 @@
+"""Whatever a caller passes as data, turned into records."""
+
+import os
+from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import PIL.Image
+
+from jaxinc.data.folders import find_images, read_class_folders
+from jaxinc.data.images import ArrayImage, FileImage, Image
+from jaxinc.data.records import UNSPLIT, Dataset, Example, class_name
+from jaxinc.errors import UserError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+# (images, labels), or (images, labels, negatives) with one negative patch for each image.
+Columns: TypeAlias = tuple[Any, Any] | tuple[Any, Any, Any]
+Data: TypeAlias = PathLike | Columns | Mapping[str, Columns]
+Pictures: TypeAlias = PathLike | np.ndarray | PIL.Image.Image | Iterable[Any]
+
+
+def open_dataset(data: Data) -> Dataset:
+    """Class folders, `tfds:NAME`, columns in memory, or a mapping from split to columns."""
+    if isinstance(data, str) and data.startswith("tfds:"):
+        if not (find_spec("tensorflow") and find_spec("tensorflow_datasets")):
+            raise UserError(f"{data} needs TensorFlow Datasets: install jaxinc's `tfds` extra")
+        from jaxinc.data.tfds import read_tfds
+
+        return read_tfds(data.removeprefix("tfds:"))
+    if isinstance(data, str | os.PathLike):
+        if not Path(data).is_dir():
+            raise UserError(f"{data} is not a folder: pass a folder of class folders, or tfds:NAME")
+        return read_class_folders(Path(data))
+    splits = data if isinstance(data, Mapping) else {UNSPLIT: data}
+    return Dataset("the data", "arrays", {name: _rows(part) for name, part in splits.items()})
+
+
+def _rows(columns: Columns) -> list[Example]:
+    lengths = [len(column) for column in columns]
+    if len(lengths) not in (2, 3) or len(set(lengths)) > 1:
+        raise UserError("pass (images, labels) or (images, labels, negatives), all of one length")
+    return [
+        Example(
+            _image(image, f"images[{row}]"),
+            _label(label, row),
+            _image(negative[0], f"negatives[{row}]") if negative else None,
+        )
+        for row, (image, label, *negative) in enumerate(zip(*columns, strict=True))
+    ]
+
+
+def _label(label: Any, row: int) -> str:
+    if not isinstance(label, str | bytes):
+        if np.size(label) != 1:
+            raise UserError(f"labels[{row}] is not one value: pass a name or a number per image")
+        label = np.asarray(label).item()
+    if isinstance(label, float):  # 3.0 and 3 are one class
+        label = int(label) if label.is_integer() else None if np.isnan(label) else label
+    if label in (None, "", b""):
+        raise UserError(f"labels[{row}] is missing: label the image, or leave it out")
+    return class_name(label)
+
+
+def _image(item: Any, name: str) -> Image:
+    return (
+        FileImage(os.fspath(item))
+        if isinstance(item, str | os.PathLike)
+        else ArrayImage(item, name)
+    )
+
+
+def open_images(pictures: Pictures) -> list[Image]:
+    """The images in a file, a folder, an array or a PIL image, or in a sequence of those."""
+    shape = getattr(pictures, "shape", ())
+    single = len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
+    if len(shape) == 3 and not single:
+        raise UserError(f"an array of shape {shape} is ambiguous: put a channel axis last")
+    items: Any = pictures
+    if single or isinstance(pictures, str | os.PathLike | PIL.Image.Image):
+        items = [pictures]
+    images: list[Image] = []
+    for row, item in enumerate(items):
+        if isinstance(item, str | os.PathLike) and Path(item).is_dir():
+            images += map(FileImage, find_images(Path(item)))
+        else:
+            images.append(_image(item, f"images[{row}]"))
+    return images

@@ -1,0 +1,107 @@
+"""The protocol of an experiment: which classes and images arrive at each step."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, PositiveInt, model_validator
+
+from jaxinc.config import Config, suggest
+from jaxinc.data.records import Example, by_class, class_name
+from jaxinc.errors import UserError
+from jaxinc.seeds import generator
+
+_Names = Annotated[tuple[str, ...], Field(min_length=1)]
+
+
+class Stream(Config):
+    order: _Names | str = "random"  # or `sorted`, `icarl`, the names, or a file of them
+    classes: PositiveInt | None = None  # take only the first classes of the order
+    base: PositiveInt | None = None  # classes in the first step, if not `per_step`
+    per_step: PositiveInt = 1
+    repeats: PositiveInt = 1  # exposures of each step, all shuffled together
+    steps: Annotated[tuple[_Names, ...], Field(min_length=1)] | None = None  # replaces the above
+    images: PositiveInt | None = None  # drawn with replacement, per class and exposure; else all
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0  # score on this share of the training set
+    holdout: Annotated[float, Field(gt=0, lt=1)] = 0.2  # the test share, where data has no test set
+
+    @model_validator(mode="after")
+    def _base_fits(self) -> Self:
+        if self.base and self.classes and self.base > self.classes:
+            raise ValueError("base is more than stream.classes: lower it")
+        return self
+
+    def schedule(self, available: Sequence[str], seed: int) -> list[list[str]]:
+        """The classes of each step. They depend on the seed, and never on the method."""
+        if self.steps is not None:
+            return [_checked(step, available, "stream.steps") for step in self.steps]
+        order = self._order(sorted(available), seed)
+        for key, count in ("classes", self.classes), ("base", self.base):
+            if count and count > len(order):
+                raise UserError(f"stream.{key}={count}, but there are {len(order)}: lower it")
+        order, base = order[: self.classes], self.base or self.per_step
+        later = range(base, len(order), self.per_step)
+        groups = [order[:base], *(order[start : start + self.per_step] for start in later)]
+
+        # One shuffle of all exposures, not rounds; groups still first appear in their order.
+        draws = generator(seed, "repeats").permutation(len(groups) * self.repeats) % len(groups)
+        rank = {draw: index for index, draw in enumerate(dict.fromkeys(draws))}
+        return [groups[rank[draw]] for draw in draws]
+
+    def _order(self, names: list[str], seed: int) -> list[str]:
+        if not isinstance(self.order, str):
+            return _checked(self.order, names, "stream.order")
+        if self.order == "sorted":
+            return names
+        if self.order == "random":
+            return [names[i] for i in generator(seed, "order").permutation(len(names))]
+        if self.order == "icarl":  # the shuffle in iCaRL's CIFAR-100 script
+            return [names[i] for i in np.random.RandomState(1993).permutation(len(names))]
+        try:
+            lines = Path(self.order).read_text(encoding="utf-8-sig").splitlines()
+        except (OSError, UnicodeError) as error:
+            raise UserError(
+                f"stream.order={self.order} ({getattr(error, 'strerror', error)}): use random, "
+                "sorted, icarl, [a, list], or a UTF-8 file with a class on each line"
+            ) from error
+        return _checked([line.strip() for line in lines if line.strip()], names, self.order)
+
+    def exposure(
+        self, pool: Mapping[str, Sequence[Example]], classes: Sequence[str], seed: int, step: int
+    ) -> list[Example]:
+        """The images that `step` shows of its `classes`."""
+        if self.images is None:
+            return [example for name in classes for example in pool[name]]
+        return [
+            pool[name][index]
+            for name in classes
+            for index in generator(seed, "draw", step, name).choice(len(pool[name]), self.images)
+        ]
+
+
+def _checked(given: Sequence[str], available: Sequence[str], origin: str) -> list[str]:
+    names = Counter(map(class_name, given))
+    if not names:
+        raise UserError(f"{origin} names no class: write one on each line")
+    for name, count in names.items():
+        if name not in available:
+            raise UserError(f"{origin}: the data has no class {name}: {suggest(name, available)}")
+        if count > 1:
+            raise UserError(f"{origin} names {name} twice: to repeat a class, use stream.steps")
+    return list(names)
+
+
+def hold_out(
+    examples: Sequence[Example], share: float, seed: int, purpose: str
+) -> tuple[list[Example], list[Example]]:
+    """The examples to keep and those held out: `share` of each class, and one on each side."""
+    kept: list[Example] = []
+    held: list[Example] = []
+    for name, members in by_class(examples).items():
+        count = min(max(round(share * len(members)), 1), len(members) - 1)
+        ranks = generator(seed, purpose, name).permutation(len(members))
+        for rank, example in zip(ranks, members, strict=True):
+            (held if rank < count else kept).append(example)
+    return kept, held

@@ -1,0 +1,5 @@
+"""The error that a user can mend."""
+
+
+class UserError(Exception):
+    """A mistake in a file, a setting or a command. The message names it and the remedy."""

@@ -1,0 +1,1 @@
+"""Scores, as functions of plain labels and numbers."""

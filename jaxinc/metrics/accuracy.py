@@ -1,0 +1,39 @@
+"""Per-class accuracy, and the summaries of a matrix of scores.
+
+A matrix has a row for each step and a column for each class. An entry is None until its class has
+been taught, or if the class has no test images. What is undefined is None, never 0.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+Matrix = Sequence[Sequence[float | None]]
+
+
+def per_class_accuracy(truth: Sequence[str], predicted: Sequence[str | None]) -> dict[str, float]:
+    hits = Counter(t for t, p in zip(truth, predicted, strict=True) if t == p)
+    return {name: hits[name] / count for name, count in sorted(Counter(truth).items())}
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    defined = [value for value in values if value is not None]
+    return fmean(defined) if defined else None
+
+
+def summarise(matrix: Matrix) -> dict[str, float | None]:
+    """`last`: the last row's mean. `average`: the mean of every row's mean.
+
+    `forgetting`: for the classes scored before the last step, the mean of each one's best earlier
+    score less its last. It is negative if they have improved.
+    """
+    drops = []
+    for *earlier, last in zip(*matrix, strict=True):
+        scored = [score for score in earlier if score is not None]
+        if scored and last is not None:
+            drops.append(max(scored) - last)
+    return {
+        "last": mean(matrix[-1]) if matrix else None,
+        "average": mean(map(mean, matrix)),
+        "forgetting": mean(drops),
+    }
