@@ -1,4 +1,4 @@
-"""What the commands do, as functions. Each raises `UserError` for a mistake, and changes nothing."""
+"""What the commands do, as functions. On a mistake each raises `UserError` and changes nothing."""
 
 from collections import Counter
 from collections.abc import Mapping

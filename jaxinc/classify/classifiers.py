@@ -14,8 +14,7 @@ from scipy import special
 def unit(vectors: np.ndarray) -> np.ndarray:
     """Scaled to length 1 along the last axis, in float64; zero stays zero."""
     vectors = np.asarray(vectors, np.float64)
-    scaled: np.ndarray = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
-    return scaled
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
 
 
 @dataclass(frozen=True)

@@ -45,5 +45,5 @@ def distillation_loss(outputs: Outputs, temperature: float) -> Array:
 
 def _log_softmax(logits: Array, columns: Array) -> Array:
     """Over `columns`, and zero elsewhere; finite, with its gradient, even if there are none."""
-    masked = jnp.where(columns, logits, jnp.finfo(logits.dtype).min)
+    masked = jnp.where(columns, logits, -1e30)
     return jnp.where(columns, jax.nn.log_softmax(masked), 0)

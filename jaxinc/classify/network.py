@@ -26,17 +26,17 @@ class Normaliser(NamedTuple):
 
     mean: np.ndarray  # [1, 1, 3], or the mean image [size, size, 3]
     scale: np.ndarray  # [1, 1, 3]
-    count: np.ndarray  # the images in the mean image
+    images: np.ndarray  # how many the mean image covers
 
-    def __call__(self, image: Array) -> Array:
+    def apply(self, image: Array) -> Array:
         return (image - self.mean) / self.scale
 
     def including(self, images: Sequence[Image]) -> "Normaliser":
         """With `images` added to the mean image."""
-        total = self.mean.astype(np.float64) * self.count
+        total = self.mean.astype(np.float64) * self.images
         for chunk in chunks(images, 256):
             total += decode(chunk, len(self.mean)).sum(0, dtype=np.int64)
-        count = np.asarray(self.count + len(images), np.int32)
+        count = np.asarray(self.images + len(images), np.int32)
         return Normaliser((total / count).astype(np.float32), self.scale, count)
 
 
@@ -78,7 +78,7 @@ def initial_network(settings: Settings) -> Network:
 def _compiled_features(name: str) -> Callable[[Any, Any], Array]:
     def features(network: tuple[Arrays, Arrays, Normaliser], pixels: Array) -> Array:
         params, stats, normaliser = network
-        return backbone.apply(name, params, stats, jax.vmap(normaliser)(pixels))[0]
+        return backbone.apply(name, params, stats, jax.vmap(normaliser.apply)(pixels))[0]
 
     return parallel.map_batches(features)
 

@@ -48,8 +48,8 @@ class ClassifierObjective:
         keys = jax.random.wrap_key_data(batch.keys, impl="threefry2x32")
 
         def inputs(normaliser: Normaliser) -> Array:
-            recipe = jax.vmap(lambda key, image: RECIPES[self.augment](key, image, normaliser))
-            return recipe(keys, batch.pixels.astype(jnp.float32))
+            recipe = jax.vmap(RECIPES[self.augment], in_axes=(0, 0, None))
+            return recipe(keys, batch.pixels.astype(jnp.float32), normaliser.apply)
 
         body, head = params
         features, stats = backbone.apply(

@@ -19,8 +19,7 @@ def random_projection(inputs: int, outputs: int, rng: np.random.Generator) -> np
 
 
 def expand(features: np.ndarray, projection: np.ndarray) -> np.ndarray:
-    expanded: np.ndarray = np.maximum(unit(features) @ projection, 0)
-    return expanded
+    return np.maximum(unit(features) @ projection, 0)
 
 
 @dataclass(frozen=True)

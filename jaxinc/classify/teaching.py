@@ -78,7 +78,7 @@ def teach(
 
 
 def _released(model: Model, labels: Mapping[bytes, str | None]) -> Model:
-    """Without the exemplars that `labels` move to another class, nor the classes that they empty."""
+    """Without the exemplars that `labels` move to another class, or the classes left empty."""
     staying = {name for digest, name in model.seen.items() if labels.get(digest, name) == name}
     for name in set(model.classes) - staying:
         model = model.without(name)

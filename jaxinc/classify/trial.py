@@ -94,6 +94,8 @@ class ClassificationTrial:
         verify(self.train + self._tested())
         self.model = Model(self.name, self.settings, initial_network(self.settings))
         self._generation: int | None = None
+        steps, classes = plural(len(self.steps), "step"), plural(len(self.pool), "class")
+        log.info("%s: %s teaching %d of %s", self.name, steps, len(self.columns), classes)
         log.info("scoring on %s", self.scored_on)
         if missing := [name for name in self.columns if name not in self.test]:
             log.warning(

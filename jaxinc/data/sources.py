@@ -73,7 +73,7 @@ def _image(item: Any, name: str) -> Image:
 
 def open_images(pictures: Pictures) -> list[Image]:
     """The images in a file, a folder, an array or a PIL image, or in a sequence of those."""
-    shape = getattr(pictures, "shape", ())
+    shape: tuple[int, ...] = getattr(pictures, "shape", ())
     single = len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
     if len(shape) == 3 and not single:
         raise UserError(f"an array of shape {shape} is ambiguous: put a channel axis last")

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated
 
 import numpy as np
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt
 
 from jaxinc.config import Config, suggest
 from jaxinc.data.records import Example, by_class, class_name
@@ -18,7 +18,7 @@ _Names = Annotated[tuple[str, ...], Field(min_length=1)]
 
 class Stream(Config):
     order: _Names | str = "random"  # or `sorted`, `icarl`, the names, or a file of them
-    classes: PositiveInt | None = None  # take only the first classes of the order
+    classes: PositiveInt | None = None  # take at most these many, from the start of the order
     base: PositiveInt | None = None  # classes in the first step, if not `per_step`
     per_step: PositiveInt = 1
     repeats: PositiveInt = 1  # exposures of each step, all shuffled together
@@ -27,21 +27,14 @@ class Stream(Config):
     validation: Annotated[float, Field(ge=0, lt=1)] = 0  # score on this share of the training set
     holdout: Annotated[float, Field(gt=0, lt=1)] = 0.2  # the test share, where data has no test set
 
-    @model_validator(mode="after")
-    def _base_fits(self) -> Self:
-        if self.base and self.classes and self.base > self.classes:
-            raise ValueError("base is more than stream.classes: lower it")
-        return self
-
     def schedule(self, available: Sequence[str], seed: int) -> list[list[str]]:
         """The classes of each step. They depend on the seed, and never on the method."""
         if self.steps is not None:
             return [_checked(step, available, "stream.steps") for step in self.steps]
-        order = self._order(sorted(available), seed)
-        for key, count in ("classes", self.classes), ("base", self.base):
-            if count and count > len(order):
-                raise UserError(f"stream.{key}={count}, but there are {len(order)}: lower it")
-        order, base = order[: self.classes], self.base or self.per_step
+        order = self._order(sorted(available), seed)[: self.classes]
+        if self.base and self.base > len(order):
+            raise UserError(f"stream.base={self.base} is over the {len(order)} classes: lower it")
+        base = self.base or self.per_step
         later = range(base, len(order), self.per_step)
         groups = [order[:base], *(order[start : start + self.per_step] for start in later)]
 

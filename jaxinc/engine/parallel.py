@@ -29,8 +29,7 @@ _replicate = jax.pmap(lambda tree, _: tree, in_axes=(None, 0), out_axes=None)
 
 def replicate(tree: T) -> T:
     """Copy `tree` to every device, laid out as an update's result so that one program serves."""
-    copied: T = _replicate(tree, np.zeros(jax.local_device_count(), np.int32))
-    return copied
+    return _replicate(tree, np.zeros(jax.local_device_count(), np.int32))
 
 
 def shard(rows: T, size: int) -> tuple[T, np.ndarray]:

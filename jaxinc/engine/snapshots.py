@@ -24,9 +24,8 @@ class Snapshots:
         if not self.store.exists():
             return state, 0
         self.generation, manifest, arrays = self.store.read()
-        structure = jax.tree.structure(state)
-        leaves = [arrays[str(index)] for index in range(structure.num_leaves)]
-        return jax.tree.unflatten(structure, leaves), manifest["epochs"]
+        leaves = [arrays[str(index)] for index in range(len(arrays))]
+        return jax.tree.unflatten(jax.tree.structure(state), leaves), manifest["epochs"]
 
     def offer(self, state: object, epochs: int, last: bool) -> None:
         """Save if it is time to, or if this ends a stage that was long enough to be saved."""

@@ -1,7 +1,7 @@
 """The one training loop: SGD with momentum over masked batches, on every device."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
@@ -18,7 +18,7 @@ from jaxinc.errors import UserError
 from jaxinc.progress import track
 
 
-class Objective(Protocol):
+class Objective(Hashable, Protocol):
     """What to minimise. Objectives that compare equal share one compiled step."""
 
     def __call__(

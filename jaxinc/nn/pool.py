@@ -14,8 +14,7 @@ def max_pool(x: Array) -> Array:
     if jax.default_backend() == "cpu":
         return _sliced_pool(x, x.shape)
     padding = ((0, 0), (1, 1), (1, 1), (0, 0))
-    pooled: Array = lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
-    return pooled
+    return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
 
 
 def _forward(x: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:

@@ -70,8 +70,7 @@ def _shortcut(
     if projection is None:
         return x
     conv, norm = projection
-    projected: Array = norm(conv(x), training)
-    return projected
+    return norm(conv(x), training)
 
 
 class BasicBlock(nnx.Module):
