@@ -5,12 +5,13 @@ BIN := .venv/bin
 DATA ?= tfds:cifar100
 OUT ?= runs/demo
 
-.PHONY: install demo test lint bench fixtures
+.PHONY: install demo test lint test-wheel bench fixtures
 
 install: .venv/.installed
 
+# From outside the project, where .python-version cannot ask pyenv for a Python that it lacks.
 $(UV):
-	$(PYTHON) -m pip install --quiet --target .uv uv
+	cd / && $(PYTHON) -m pip install --quiet --target "$(CURDIR)/.uv" uv
 
 .venv/.installed: pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing .venv
@@ -34,6 +35,16 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The built wheel, without TensorFlow, on the older Pythons and the older JAX that comes with them.
+test-wheel: | $(UV)
+	rm -rf dist && $(UV) build --quiet --wheel
+	for version in 3.11 3.12; do \
+	  PYENV_VERSION=$$version $(UV) venv --quiet --python $$version dist/$$version && \
+	  $(UV) pip install --quiet --python dist/$$version dist/*.whl pytest && \
+	  dist/$$version/bin/pytest tests/test_cli.py tests/test_engine.py tests/test_streams.py \
+	    tests/test_learn.py::test_models_of_format_1_open_and_go_on_learning || exit; \
+	done
 
 # PyTorch lives in an environment of its own.
 benchmarks/.venv/.installed: benchmarks/requirements.txt | $(UV)

@@ -73,7 +73,7 @@ def run_experiment(trial: Trial, out: Path) -> Results:
     """Run `trial` in the folder `out`, from wherever an earlier call there stopped."""
     identity, store = trial.identity(), Store(out / "model")
     _earlier_results(out, identity)  # refuse a folder before anything is made in it
-    if fresh := not store.exists():
+    if not store.exists():
         trial.start()
     out.mkdir(parents=True, exist_ok=True)
     try:
@@ -92,7 +92,7 @@ def run_experiment(trial: Trial, out: Path) -> Results:
             **identity,
         }
         run = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
-        learned, author = (0, run) if fresh else trial.resume(store)
+        learned, author = trial.resume(store) if store.exists() else (0, run)
         if author != run or learned > len(results["matrix"]) + 1:
             raise UserError(f"{store.folder} has changed since the run: choose another --out")
         del results["matrix"][learned:], results["steps"][learned:]  # after `jaxinc undo`
@@ -115,9 +115,11 @@ def _earlier_results(out: Path, identity: dict[str, Any]) -> Results | None:
         raise UserError(f"{out} exists and is not a run: choose another --out") from None
     if version > FORMAT:
         raise UserError(f"{out} has format {version}: upgrade jaxinc to resume it")
+    if not Store(out / "model").exists():
+        if results["matrix"]:
+            raise UserError(f"{out / 'model'} is missing: restore it, or choose another --out")
+        return None  # it stopped in its first step, so any settings may follow
     if difference := _difference(results, identity):
-        if not results["matrix"] and not Store(out / "model").exists():
-            return None  # it failed in its first step, so there is nothing to lose
         raise UserError(f"{out} holds a run with {difference}: choose another --out")
     return results
 

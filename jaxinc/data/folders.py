@@ -86,7 +86,8 @@ def read_class_folders(root: Path) -> Dataset:
             f"{root} has images but no class folders: put them in a folder per class, "
             "and pass the folder above those"
         )
-    nested = {name for name, paths in tree.items() if not _divide(root / name, paths)[0]}
+    # Mostly in subfolders: a stray cover picture does not make a folder of classes a class.
+    nested = {n for n, paths in tree.items() if 2 * len(_divide(root / n, paths)[0]) < len(paths)}
     splits = [name for name in tree if split_role(name)]
     # "train" is also a vehicle, so a split is known by having class folders or fellow splits.
     if len(splits) < 2 and not nested.intersection(splits):

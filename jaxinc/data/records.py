@@ -49,8 +49,9 @@ class Dataset:
     splits: Mapping[str, Sequence[Example]]  # may read a split only when it is asked for
 
     def find(self, *roles: str) -> str | None:
-        """The name of the split that has the first of these roles to be present."""
-        return next((s for role in roles for s in self.splits if split_role(s) == role), None)
+        """The name of the split that has the first of these roles to be present and labelled."""
+        named = (name for role in roles for name in self.splits if split_role(name) == role)
+        return next((name for name in named if self.splits[name]), None)
 
     def select(self, split: str | None, *roles: str) -> Sequence[Example]:
         """The split that the user named, else one of `roles`, else everything if it is unsplit."""

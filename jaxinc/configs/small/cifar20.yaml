@@ -13,3 +13,5 @@ batch_size: 100
 lr: 0.002
 augment: flip
 balance_epochs: 2
+methods:
+  joint: {lr: 0.01}  # the best of 0.002, 0.01 and 0.03 with stream.validation=0.2

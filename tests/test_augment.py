@@ -1,0 +1,57 @@
+import colorsys
+
+import jax
+import numpy as np
+import pytest
+
+from jaxinc.data.augment import RECIPES, shift_hsv
+
+
+def draws(recipe, image, count=1500):
+    keys = jax.random.split(jax.random.key(0), count)
+    apply = jax.vmap(lambda key: RECIPES[recipe](key, image, lambda x: (x - 50) / 255))
+    return np.asarray(jax.jit(apply)(keys))
+
+
+@pytest.mark.parametrize("shift", [(0, 0, 0), (0.02, -0.05, 0.1), (-0.4, 0.3, -0.2)])
+def test_hsv_shift_equals_colorsys(shift):
+    pixels = np.random.default_rng(0).integers(256, size=(200, 3)).astype(np.float32)
+    pixels[:4] = [(0, 0, 0), (255, 255, 255), (90, 90, 90), (255, 0, 255)]
+    want = []
+    for pixel in pixels:
+        h, s, v = np.add(colorsys.rgb_to_hsv(*pixel / 255), shift)
+        want.append(colorsys.hsv_to_rgb(h % 1, np.clip(s, 0, 1), np.clip(v, 0, 1)))
+    np.testing.assert_allclose(shift_hsv(pixels[None], np.array(shift))[0] / 255, want, atol=1e-5)
+
+
+def test_crops_pad_with_zeros_after_normalising_and_reach_every_offset():
+    image = np.random.default_rng(0).integers(51, 256, (10, 10, 3)).astype(np.float32)
+    padded = np.pad(image - 50, ((4, 4), (4, 4), (0, 0))).astype(int)
+    windows = [padded[i : i + 10, j : j + 10] for i in range(9) for j in range(9)]
+    want = {w[:, ::direction].tobytes() for w in windows for direction in (1, -1)}
+    assert {np.rint(d * 255).astype(int).tobytes() for d in draws("crop-flip", image)} == want
+
+
+def test_icarl_jitter_spans_the_supplements_ranges():
+    colour = np.array([60, 150, 110], np.float32)
+    centres = draws("icarl", np.tile(colour, (9, 9, 1)))[:, 4, 4] + 50 / 255
+    shifts = np.subtract(
+        [colorsys.rgb_to_hsv(*c) for c in centres], colorsys.rgb_to_hsv(*colour / 255)
+    )
+    np.testing.assert_allclose([-shifts.min(0), shifts.max(0)], [(0.02, 0.05, 0.1)] * 2, rtol=0.02)
+
+
+def test_e2eil_draws_its_operations_with_the_supplements_odds():
+    image = np.tile(np.float32([100, 150, 150]), (9, 9, 1))
+    image[:, 0, 2] = 70  # shows a flip
+    out = draws("e2eil", image) * 255
+    red, green = out[:, 4, 4, 0], out[:, 4, 4, 1]
+    same = np.isclose(red, 50) & np.isclose(green, 100)
+    brightened, scaled = np.isclose(green - red, 50) & ~same, np.isclose(green, 2 * red) & ~same
+    assert (same | brightened | scaled).all()
+    np.testing.assert_allclose([same.mean(), brightened.mean(), scaled.mean()], 1 / 3, atol=0.04)
+    np.testing.assert_allclose(np.ptp(red[brightened]), 126, atol=2)
+    np.testing.assert_allclose(np.quantile(red[scaled], [0, 1]) / 50, [0.2, 1.8], atol=0.02)
+    whole = out[(out[..., 1] != 0).all((1, 2))]
+    assert len(whole) / len(out) == pytest.approx(0.5, abs=0.04)
+    assert (whole[:, 0, 0, 2] < whole[:, 0, 8, 2]).mean() == pytest.approx(0.5, abs=0.05)

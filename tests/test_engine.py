@@ -1,0 +1,96 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import toy
+
+from jaxinc.classify.methods import find_method
+from jaxinc.classify.teaching import settings_for
+from jaxinc.engine import training
+
+
+def squared_error(params, stats, context, batch, mask):
+    return (batch[0] @ params - batch[1]) ** 2, stats
+
+
+def test_the_loop_is_pytorchs_sgd_on_the_real_rows():
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_normal((11, 3), np.float32), rng.standard_normal(11, np.float32)
+    batches = [(x[i : i + 5], y[i : i + 5]) for i in (0, 5, 10)]  # one device gets only padding
+    schedule = training.Schedule(2, 5, 0.1, 0.9, 0.01, drops=[1], decay=5)
+    got, _ = training.train(squared_error, x[0], {}, {}, lambda _: iter(batches), 11, schedule, "")
+
+    want, velocity = x[0], 0
+    for rate in 0.1, 0.02:
+        for xs, ys in batches:
+            velocity = 0.9 * velocity + 2 * xs.T @ (xs @ want - ys) / len(xs) + 0.01 * want
+            want = want - rate * velocity
+    np.testing.assert_allclose(got, want, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("method", "epochs", "want"),
+    [
+        ("icarl-d", 70, [0.01] * 49 + [0.002] * 14 + [0.0004] * 7),
+        ("lwf", 20, [0.01] * 14 + [0.002] * 4 + [0.0004] * 2),
+        ("e2eil-d", 25, [0.01] * 10 + [0.001] * 10 + [0.0001] * 5),
+        ("joint", 50, [0.01] * 30 + [0.001] * 20),
+    ],
+)
+def test_rates_follow_section_c(method, epochs, want):
+    schedule = settings_for(find_method(method)).schedule(epochs, 0.01)
+    assert [schedule.rate(epoch) for epoch in range(epochs)] == pytest.approx(want)
+    assert schedule.weight_decay == (1e-5 if method in ("icarl-d", "lwf") else 1e-4)
+
+
+@pytest.mark.parametrize("method", ["icarl-d", "e2eil-d"])
+def test_a_stream_of_40_classes_compiles_its_step_at_most_3_times(method, caplog):
+    steps = [toy.examples([f"class {i}"], 2 + i % 5) for i in range(40)]
+    training.compiled_step.cache_clear()
+    with jax.log_compiles():
+        toy.taught(method, *steps, memory=40, epochs=1)
+    compiled = [message for message in caplog.messages if message.startswith("Compiling")]
+    # Only the training step takes random keys.
+    assert 1 <= sum("uint32[" in message for message in compiled) <= 3
+    assert len(compiled) < 15  # and nothing else compiles for each class
+
+
+def three_updates(path=None):
+    """Of 9, 9 and 1 images, with a teacher, after a first step of one update."""
+    steps = toy.examples(["red", "blue"], 3), toy.examples(["green"], 13)
+    model = toy.taught("icarl-d", *steps, epochs=1, batch_size=9, augment="icarl")
+    leaves = [*jax.tree.leaves(model.network), np.stack([i.array for i in model.memory["green"]])]
+    if path:
+        np.savez(path, jax.local_device_count(), *leaves)
+    return leaves
+
+
+def test_one_device_and_two_agree_and_so_do_the_replicas(tmp_path, monkeypatch):
+    script = "import sys, test_engine; test_engine.three_updates(sys.argv[1])"
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
+    command = [sys.executable, "-c", script, tmp_path / "one.npz"]
+    subprocess.run(command, cwd=Path(__file__).parent, env=environment, check=True)
+
+    compiled, updates = training.compiled_step, []
+
+    def watched(objective):
+        def step(*arguments):
+            state, loss = compiled(objective)(*arguments)
+            for leaf in jax.tree.leaves(state):
+                first, second = leaf.addressable_shards
+                np.testing.assert_array_equal(first.data, second.data)
+            updates.append(arguments[2][1].sum(1).tolist())
+            return state, loss
+
+        return step
+
+    monkeypatch.setattr(training, "compiled_step", watched)
+    two = three_updates()
+    devices, *one = np.load(tmp_path / "one.npz").values()
+    assert devices == 1 and updates[1:] == [[5, 4], [5, 4], [1, 0]]
+    for got, want in zip(two, one, strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-4)

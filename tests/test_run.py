@@ -1,0 +1,189 @@
+import json
+import shutil
+import struct
+from pathlib import Path
+
+import filelock
+import numpy as np
+import pytest
+import toy
+from tensorboardX.proto.event_pb2 import Event
+
+import jaxinc
+from jaxinc import UserError
+from jaxinc.classify.methods import METHODS
+from jaxinc.classify.trial import ClassificationTrial
+from jaxinc.engine import snapshots, training
+
+STEPS = [["red", "green"], ["blue"], ["red"]]
+
+
+@pytest.fixture
+def run(tmp_path, preset):
+    def run(out="run", method="icarl-nd", data=None, **settings):
+        settings = {"stream.steps": STEPS} | settings
+        return jaxinc.run(
+            preset, data or toy.split(), tmp_path / out, method=method, settings=settings
+        )
+
+    return run
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill_at(monkeypatch, owner, name, call):
+    original, calls = getattr(owner, name), []
+
+    def doomed(*arguments, **named):
+        calls.append(None)
+        if len(calls) == call:
+            raise Killed
+        return original(*arguments, **named)
+
+    monkeypatch.setattr(owner, name, doomed)
+    return calls
+
+
+def scalars(run):
+    """TensorBoard's records: a length and its checksum, an event and its checksum."""
+    found = {}
+    for path in (run / "tensorboard").iterdir():
+        data = path.read_bytes()
+        while data:
+            (length,) = struct.unpack("<Q", data[:8])
+            event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
+            for value in event.summary.value:
+                found.setdefault(value.tag, []).append((event.step, value.simple_value))
+    return found
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_interrupted_run_ends_as_an_unbroken_one(run, tmp_path, monkeypatch, method):
+    settings = {"stream.images": 7}
+    unbroken = run("unbroken", method, **settings)
+    for name, call in ("evaluate", 1), ("learn", 2):  # saved but not scored; scored but not saved
+        with monkeypatch.context() as patch:
+            kill_at(patch, ClassificationTrial, name, call)
+            if (method, name) != ("joint", "learn"):  # it has only one step
+                with pytest.raises(Killed):
+                    run("broken", method, **settings)
+    assert run("broken", method, **settings)["matrix"] == unbroken["matrix"]
+    toy.assert_same(*(jaxinc.load(tmp_path / name / "model") for name in ("broken", "unbroken")))
+    assert scalars(tmp_path / "broken") == scalars(tmp_path / "unbroken")
+
+
+def test_a_long_step_resumes_within_its_second_stage(run, tmp_path, monkeypatch):
+    settings = {"stream.steps": STEPS[:1], "balance_epochs": 3}  # 2 + 3 epochs of 2 updates
+    run("unbroken", "e2eil-d", **settings)
+    monkeypatch.setattr(snapshots, "INTERVAL_SECONDS", 0)
+    updates = kill_at(monkeypatch, training.Schedule, "rate", 8)
+    with pytest.raises(Killed):
+        run("broken", "e2eil-d", **settings)
+    run("broken", "e2eil-d", **settings)
+    assert len(updates) == 8 + 4
+    toy.assert_same(*(jaxinc.load(tmp_path / name / "model") for name in ("broken", "unbroken")))
+    assert not (tmp_path / "broken/.unfinished").exists()
+
+
+@pytest.mark.parametrize("method", ["finetune", "ncm"])
+def test_the_figures_come_from_the_matrix_and_the_model(run, tmp_path, method):
+    names = ["a b", "a_b", "é", "untested"]
+    data = {"train": toy.arrays(names), "test": toy.arrays(names[:3], 5, seed=1)}
+    steps = [["é", "a b"], ["untested"], ["a_b"]]
+    results = run(method=method, data=data, **{"stream.steps": steps})
+    assert results == json.loads((tmp_path / "run/results.json").read_text())
+    matrix = np.array(results["matrix"], float)
+    assert np.isnan(matrix).tolist() == [[0, 0, 1, 1], [0, 0, 1, 1], [0, 0, 1, 0]]
+    means = np.nanmean(matrix, 1)
+    forgetting = (matrix[:2, :2].max(0) - matrix[2, :2]).mean()
+    got = [results[key] for key in ("last", "average", "forgetting")]
+    assert got == pytest.approx([means[-1], means.mean(), forgetting])
+    per_class = jaxinc.evaluate(tmp_path / "run/model", data).per_class
+    assert [per_class.get(name) for name in results["classes"]] == results["matrix"][-1]
+    assert results["classifier"] == {"finetune": "softmax", "ncm": "nearest-mean"}[method]
+    board = scalars(tmp_path / "run")
+    np.testing.assert_allclose(board["accuracy/last"], list(enumerate(means, 1)), rtol=1e-6)
+    assert [len(board[f"classes/{name}"]) for name in names[:3]] == [3, 1, 3]
+
+
+def test_every_method_sees_the_same_stream(run, tmp_path):
+    stream = {"stream.steps": None, "stream.repeats": 2, "stream.images": 2, "seed": 3}
+    for method in "lwf", "joint", "ncm":
+        run(method, method, **stream)
+    lwf, joint, ncm = (jaxinc.load(tmp_path / m / "model") for m in ("lwf", "joint", "ncm"))
+    assert lwf.seen == joint.seen == ncm.seen and len(lwf.seen) <= 16
+    assert (lwf.steps, joint.steps, ncm.steps) == (8, 1, 8)
+
+
+@pytest.mark.parametrize("validate", [False, True])
+def test_held_out_images_are_never_trained_on(run, tmp_path, validate):
+    train = toy.arrays(toy.COLOURS, 10)
+    twice = np.concatenate([train[0]] * 2), train[1] * 2  # copies must not fall on both sides
+    data = {"train": twice, "test": toy.arrays(["other"])} if validate else twice
+    results = run(method="ncm", data=data, **{"stream.validation": 0.3 * validate})
+    assert ("30% of the training images" if validate else "20% of each") in results["scored_on"]
+    assert jaxinc.evaluate(tmp_path / "run/model", train).trained_on == (21 if validate else 24)
+
+
+def test_another_experiment_or_the_users_files_are_never_overwritten(run, tmp_path):
+    run()
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/results.json").write_text("[1]")
+    before = toy.contents(tmp_path)
+    for message, mistake in {
+        "method=icarl-nd": lambda: run(method="lwf"),
+        "epochs=2": lambda: run(epochs=3),
+        "other data": lambda: run(data=toy.split(count=7)),
+        "mine exists and is not a run": lambda: run("mine"),
+        "toy.yaml exists": lambda: run("toy.yaml"),
+        "memory=3 or more": lambda: run("new", memory=2),
+    }.items():
+        with pytest.raises(UserError, match=message):
+            mistake()
+    assert toy.contents(tmp_path) == before and not (tmp_path / "new").exists()
+    with filelock.FileLock(tmp_path / "run/.lock"), pytest.raises(UserError, match="in use"):
+        run()
+
+
+def test_the_runs_model_is_an_ordinary_one(run, tmp_path):
+    results = run()
+    jaxinc.undo(tmp_path / "run/model")
+    assert run()["matrix"] == results["matrix"]
+    assert jaxinc.learn(tmp_path / "run/model", toy.split()).images == 6
+    with pytest.raises(UserError, match="has changed since the run"):
+        run()
+
+
+def test_results_outlive_their_deleted_model(run, tmp_path):
+    run()
+    shutil.rmtree(tmp_path / "run/model")
+    before = toy.contents(tmp_path)
+    with pytest.raises(UserError, match="model is missing"):
+        run()
+    assert toy.contents(tmp_path) == before
+
+
+def test_nan_names_the_step_and_keeps_the_last_good_state(run, tmp_path, monkeypatch):
+    rate, model = training.Schedule.rate, tmp_path / "run/model"
+    monkeypatch.setattr(
+        training.Schedule, "rate", lambda *a: np.nan if model.exists() else rate(*a)
+    )
+    with pytest.raises(UserError, match="step 2: the loss is no longer finite"):
+        run()
+    assert jaxinc.load(model).classes == ("green", "red")
+    assert len(json.loads((tmp_path / "run/results.json").read_text())["matrix"]) == 1
+
+
+def test_a_run_that_failed_at_once_takes_new_settings(run):
+    with pytest.raises(UserError, match="lower lr"):
+        run(lr=1e30)
+    assert len(run()["matrix"]) == 3
+
+
+def test_a_run_of_format_1_resumes(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "fixtures/format-1.zip", tmp_path)
+    first = json.loads((tmp_path / "run/results.json").read_text())["matrix"]
+    results = jaxinc.run(tmp_path / "toy.yaml", tmp_path / "images", tmp_path / "run")
+    assert len(first) == 1 and len(results["matrix"]) == 2 and results["matrix"][:1] == first

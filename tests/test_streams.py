@@ -1,0 +1,106 @@
+from collections import Counter
+
+import pytest
+import toy
+
+import jaxinc
+from jaxinc import UserError
+from jaxinc.classify.methods import METHODS, find_method
+from jaxinc.classify.teaching import settings_for
+from jaxinc.config import merge, parse_assignments
+from jaxinc.configs import load_preset
+from jaxinc.data.records import by_class
+from jaxinc.data.streams import Stream, hold_out
+from jaxinc.metrics.accuracy import summarise
+
+NAMES = [f"{i:02}" for i in range(100)]
+
+
+def test_base_then_equal_steps():
+    steps = Stream(order="sorted", classes=12, base=5, per_step=3).schedule(NAMES, 0)
+    assert steps == [NAMES[:5], NAMES[5:8], NAMES[8:11], NAMES[11:12]]
+
+
+def test_the_icarl_preset_has_the_published_order():
+    steps = Stream.parse(load_preset("cifar100/icarl").settings["stream"]).schedule(NAMES, 5)
+    assert list(map(int, steps[0])) == [68, 56, 78, 8, 23, 84, 90, 65, 74, 76]
+    assert list(map(len, steps)) == [10] * 10
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_repeats_are_one_shuffle_that_keeps_the_order_of_first_sight(seed):
+    flat = [name for (name,) in Stream(order="sorted", classes=9, repeats=4).schedule(NAMES, seed)]
+    assert Counter(flat) == dict.fromkeys(NAMES[:9], 4)
+    assert list(dict.fromkeys(flat)) == NAMES[:9] != flat[:9]
+
+
+def test_the_seed_decides_the_order_and_the_draws():
+    stream, pool = Stream(images=30), by_class(toy.examples(["red"], 20))
+    assert stream.schedule(NAMES, 1) == stream.schedule(NAMES[::-1], 1) != stream.schedule(NAMES, 2)
+    first, again, later = (stream.exposure(pool, ["red"], 0, step) for step in (0, 0, 1))
+    assert first == again != later and len(first) == 30
+
+
+def test_a_users_order_stays_text(tmp_path):
+    names = ["007", "no", "1.10", "é"]
+    (tmp_path / "order.txt").write_bytes("\ufeffé \r\n\r\n1.10\r\nno\r\n007".encode())
+    for order in tmp_path / "order.txt", "[e\u0301, 1.10, no, 007]":
+        stream = Stream.parse(merge(parse_assignments([f"stream.order={order}"]))["stream"])
+        assert stream.schedule(names, 0) == [[name] for name in names[::-1]]
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"order": ["01", "1"]}, "no class 1"),
+        ({"order": ["01", "01"]}, "twice"),
+        ({"order": "absent.txt"}, "absent.txt"),
+        ({"base": 101}, "stream.base"),
+        ({"perstep": 2}, "did you mean per_step"),
+        ({"steps": [["01"]], "per_step": 2, "validation": 1}, "validation"),
+    ],
+)
+def test_bad_streams_are_named(values, message):
+    with pytest.raises(UserError, match=message):
+        Stream.parse(values).schedule(NAMES, 0)
+
+
+def test_holding_out_leaves_every_class_something_to_train_on():
+    examples = toy.examples(["red"], 10) + toy.examples(["blue"], 2) + toy.examples(["green"], 1)
+    kept, held = hold_out(examples, 0.2, 0, "test")
+    assert Counter(e.label for e in held) == {"red": 2, "blue": 1}
+    assert Counter(kept + held) == Counter(examples)
+
+
+def preset_settings(name, method):
+    preset = load_preset(name)
+    values = merge(preset.settings, preset.methods.get(method, {}))
+    return Stream.parse(values.pop("stream", {})), settings_for(find_method(method), values)
+
+
+@pytest.mark.parametrize("name", jaxinc.presets())
+def test_every_preset_suits_every_method(name):
+    streams = {preset_settings(name, method)[0] for method in METHODS}
+    assert len(streams) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "want"),
+    [
+        ("cifar100/single", (100, 0.05, 70, True, "crop-flip")),
+        ("cifar100/single-scratch", (100, 0.2, 70, False, "crop-flip")),
+        ("cifar20/repeated", (1000, 0.002, 5, True, "icarl")),
+    ],
+)
+def test_paper_presets_hold_sections_c_and_d(name, want):
+    stream, s = preset_settings(name, "icarl-nd")
+    assert (len(stream.schedule(NAMES, 0)), s.lr, s.epochs, s.pretrained, s.augment) == want
+    assert (s.momentum, s.weight_decay, s.lr_decay, s.normalize) == (0.9, 1e-5, 5, "mean-image")
+
+
+def test_summaries_of_a_matrix():
+    matrix = [[1.0, None, None, None], [0.5, 0.7, None, None], [0.4, 0.9, 0.8, None]]
+    want = {"last": 0.7, "average": (1 + 0.6 + 0.7) / 3, "forgetting": (0.6 - 0.2) / 2}
+    assert summarise(matrix) == pytest.approx(want)
+    assert summarise(matrix[:1]) == {"last": 1, "average": 1, "forgetting": None}
+    assert summarise([]) == {"last": None, "average": None, "forgetting": None}
