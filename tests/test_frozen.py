@@ -62,6 +62,7 @@ def test_ncm_holds_the_mean_unit_feature():
 
 def test_a_class_of_5_is_found_beside_one_of_500():
     x, y = problem(0, (205, 700), width=200)
+    x += 0.2  # like ReLU features, the classes have much in common
     train = np.r_[:5, 205:705]
     test = np.setdiff1d(np.arange(905), train)
     gram, sums = x[train].T @ x[train], y[train].T @ x[train]

@@ -29,21 +29,26 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
             yield from _walk(path, ancestors) if path.is_dir() else [path]
 
 
-def find_images(folder: Path) -> list[Path]:
-    """Every image at or below `folder`, in sorted order."""
+def _scan(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The images at or below `folder` in sorted order, and the other files in its subfolders."""
     images: list[Path] = []
     others: list[Path] = []
     for path in _walk(folder, frozenset()):
         (images if path.suffix.lower() in _SUFFIXES else others).append(path)
     if not images:
         raise UserError(f"{folder} holds no images: check the path")
-    _left_out([path for path in others if path.parent != folder], "file", "of other types")
-    return images
+    return images, [path for path in others if path.parent != folder]
 
 
 def _left_out(paths: list[Path], noun: str, reason: str) -> None:
     if paths:
         log.warning("left out %s %s, such as %s", plural(len(paths), noun), reason, paths[0])
+
+
+def find_images(folder: Path) -> list[Path]:
+    images, others = _scan(folder)
+    _left_out(others, "file", "of other types")
+    return images
 
 
 def _divide(folder: Path, images: list[Path]) -> tuple[list[Path], _Tree]:
@@ -58,8 +63,7 @@ def _divide(folder: Path, images: list[Path]) -> tuple[list[Path], _Tree]:
 
 
 def _read_classes(folder: Path, images: list[Path]) -> list[Example]:
-    loose, classes = _divide(folder, images)
-    _left_out(loose, "image", "in no class folder")
+    _, classes = _divide(folder, images)
     for name, paths in classes.items():
         if name.lower() in _DETECTION_FOLDERS:
             raise UserError(
@@ -78,9 +82,22 @@ def _read_classes(folder: Path, images: list[Path]) -> list[Example]:
 
 
 def read_class_folders(root: Path) -> Dataset:
-    """Read `root`, and refuse a layout that could mean two things."""
-    images = find_images(root)
-    loose, tree = _divide(root, images)
+    images, others = _scan(root)
+    if any(name.lower() == "annotations" for name in _divide(root, others)[1]):
+        raise UserError(
+            f"{root} has an annotations folder: pass class folders, not data with boxes"
+        )
+    splits = _read_splits(root, images)
+    taken = {example.image.name for examples in splits.values() for example in examples}
+    unfiled = [path for path in images if str(path) not in taken]
+    _left_out(unfiled, "image", "in no class folder" if UNSPLIT in splits else "not in SPLIT/CLASS")
+    _left_out(others, "file", "of other types")
+    return Dataset(str(root), "folders", splits)
+
+
+def _read_splits(root: Path, images: list[Path]) -> dict[str, list[Example]]:
+    """Refuses a layout that could mean two things."""
+    _, tree = _divide(root, images)
     if not tree:
         raise UserError(
             f"{root} has images but no class folders: put them in a folder per class, "
@@ -96,15 +113,14 @@ def read_class_folders(root: Path) -> Dataset:
                 f"{root / min(nested)} could be one class or a folder of classes: "
                 "pass it as DATA, or move the class's images directly into it"
             )
-        return Dataset(str(root), "folders", {UNSPLIT: _read_classes(root, images)})
+        return {UNSPLIT: _read_classes(root, images)}
 
     if len(splits) == 1 and len(tree) > 1:
         raise UserError(
             f"{root / splits[0]} could be a split or a class: pass it as DATA, "
             "or move the class's images directly into it"
         )
-    _left_out(loose + [p for n in tree if n not in splits for p in tree[n]], "image", "in no split")
     labelled = {name: _read_classes(root / name, tree[name]) for name in splits}
     if not any(labelled.values()):
         raise UserError(f"{root / splits[0]} has no class folders: arrange SPLIT/CLASS/image")
-    return Dataset(str(root), "folders", {name: rows for name, rows in labelled.items() if rows})
+    return {name: rows for name, rows in labelled.items() if rows}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
@@ -35,7 +36,9 @@ def shapes(name: str) -> tuple[Arrays, Arrays]:
 def build(name: str, arrays: Mapping[str, Any]) -> ResNet:
     """The NNX module that holds `arrays`: its parameters and statistics together."""
     graph, state = _skeleton(name)
-    return nnx.merge(graph, nnx.map_state(lambda path, v: v.replace(arrays[_name(path)]), state))
+    return nnx.merge(
+        graph, nnx.map_state(lambda path, v: v.replace(jnp.asarray(arrays[_name(path)])), state)
+    )
 
 
 def apply(
