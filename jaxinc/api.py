@@ -12,7 +12,7 @@ from jaxinc.classify.methods import DEFAULT, METHODS, find_method
 from jaxinc.classify.model import Model
 from jaxinc.classify.network import initial_network
 from jaxinc.classify.settings import FIXED
-from jaxinc.classify.teaching import settings_for, teach, unlearned
+from jaxinc.classify.teaching import afresh, settings_for, teach, unlearned
 from jaxinc.classify.trial import ClassificationTrial
 from jaxinc.config import merge, suggest
 from jaxinc.configs import load_preset
@@ -88,19 +88,7 @@ def learn(
 
     after, new = before, unlearned(before, examples)
     if new:
-        start, shown = before, new
-        if not recipe.incremental and before.steps:
-            present = {example.image.digest for example in examples}
-            if any(name is not None and d not in present for d, name in before.seen.items()):
-                raise UserError(
-                    f"{before.method} learns from all data at once: "
-                    f"pass a folder that also holds the images that {model} has learned"
-                )
-            network = initial_network(before.settings)
-            start, shown = (
-                Model(before.method, before.settings, network, steps=before.steps),
-                examples,
-            )
+        start, shown = (before, new) if recipe.incremental else (afresh(before, examples), examples)
         if not recipe.frozen:  # a frozen method reads each image just once, and fails as early
             verify(shown)
         after = teach(start, recipe, shown)

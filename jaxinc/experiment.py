@@ -77,7 +77,7 @@ def run_experiment(trial: Trial, out: Path) -> Results:
         trial.start()
     out.mkdir(parents=True, exist_ok=True)
     try:
-        lock = filelock.FileLock(out / ".lock").acquire(blocking=False)
+        lock = filelock.FileLock(out / ".jaxinc.lock").acquire(blocking=False)
     except filelock.Timeout:
         raise UserError(f"{out} is in use by another run: wait, or choose another --out") from None
     with lock:

@@ -127,6 +127,11 @@ def test_held_out_images_are_never_trained_on(run, tmp_path, validate):
     assert jaxinc.evaluate(tmp_path / "run/model", train).trained_on == (21 if validate else 24)
 
 
+def test_test_images_in_the_training_set_are_counted(run):
+    data = {"train": toy.arrays(toy.COLOURS, 6), "test": toy.arrays(toy.COLOURS, 8)}
+    assert run(method="ncm", data=data)["trained_on"] == 18
+
+
 def test_another_experiment_or_the_users_files_are_never_overwritten(run, tmp_path):
     run()
     (tmp_path / "mine").mkdir()
@@ -143,7 +148,7 @@ def test_another_experiment_or_the_users_files_are_never_overwritten(run, tmp_pa
         with pytest.raises(UserError, match=message):
             mistake()
     assert toy.contents(tmp_path) == before and not (tmp_path / "new").exists()
-    with filelock.FileLock(tmp_path / "run/.lock"), pytest.raises(UserError, match="in use"):
+    with filelock.FileLock(tmp_path / "run/.jaxinc.lock"), pytest.raises(UserError, match="in use"):
         run()
 
 

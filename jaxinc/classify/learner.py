@@ -150,15 +150,13 @@ class Learner:
 
     def blocks(self) -> Iterator[Block]:
         """The exposure's features in bounded pieces, for methods that keep running sums."""
-        total = -(-len(self._exposure.examples) // _BLOCK)
-        for block in track(chunks(self._exposure.examples, _BLOCK), f"step {self.step}", total):
+        examples, moved = self._exposure.examples, self._exposure.moved
+        total = -(-len(examples) // _BLOCK)
+        for block in track(chunks(examples, _BLOCK), f"step {self.step}", total):
             changes = np.zeros((len(block), len(self.classes)))
             for row, example in enumerate(block):
-                for name, sign in (
-                    (example.label, 1),
-                    (self._exposure.moved.get(example.image.digest), -1),
-                ):
+                for name, sign in (example.label, 1), (moved.get(example.image.digest), -1):
                     if name is not None:
                         changes[row, self.slots[name]] = sign
-            fresh = np.array([e.image.digest not in self._exposure.moved for e in block])
+            fresh = np.array([e.image.digest not in moved for e in block])
             yield Block(self.features([e.image for e in block]), changes, fresh)

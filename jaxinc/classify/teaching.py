@@ -11,6 +11,7 @@ from jaxinc.classify.learner import Exposure, Learner
 from jaxinc.classify.memory import quota
 from jaxinc.classify.method import Method
 from jaxinc.classify.model import Model
+from jaxinc.classify.network import initial_network
 from jaxinc.classify.settings import Settings
 from jaxinc.config import merge, suggest
 from jaxinc.data.loading import digests
@@ -42,6 +43,19 @@ def unlearned(model: Model, examples: Sequence[Example]) -> list[Example]:
     """Those that the model has not learned, or has learned under another class; each once."""
     pairs = dict(zip(digests([e.image for e in examples]), examples, strict=True))
     return [example for digest, example in pairs.items() if model.seen.get(digest) != example.label]
+
+
+def afresh(model: Model, examples: Sequence[Example]) -> Model:
+    """Where a method that is not incremental starts from, to learn `examples` alone."""
+    if not model.steps:
+        return model
+    present = {example.image.digest for example in examples}
+    if any(name is not None and digest not in present for digest, name in model.seen.items()):
+        raise UserError(
+            f"{model.method} learns from all data at once: "
+            "pass data that also holds the images that the model has learned"
+        )
+    return Model(model.method, model.settings, initial_network(model.settings), steps=model.steps)
 
 
 def teach(

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +76,11 @@ class ClassificationTrial:
     def _tested(self) -> list[Example]:
         return [example for examples in self.test.values() for example in examples]
 
+    @cached_property
+    def _trained_on(self) -> int:
+        trained = {example.image.digest for example in self.train}
+        return sum(example.image.digest in trained for example in self._tested())
+
     def identity(self) -> dict[str, Any]:
         fingerprint = hashlib.sha256()
         for part in self.train, self._tested():
@@ -101,9 +107,8 @@ class ClassificationTrial:
             log.warning(
                 "no test images for %s, such as %s", plural(len(missing), "class"), missing[0]
             )
-        trained = {example.image.digest for example in self.train}
-        if shared := sum(example.image.digest in trained for example in self._tested()):
-            log.warning("the training set also holds %s", plural(shared, "test image"))
+        if self._trained_on:
+            log.warning("the training set also holds %s", plural(self._trained_on, "test image"))
 
     def resume(self, store: Store) -> tuple[int, str | None]:
         self.model, self._generation, run = storage.load(store)
@@ -135,4 +140,8 @@ class ClassificationTrial:
 
     def describe(self) -> dict[str, Any]:
         assert self.model.classifier is not None
-        return {"classifier": self.model.classifier.kind, "scored_on": self.scored_on}
+        return {
+            "classifier": self.model.classifier.kind,
+            "scored_on": self.scored_on,
+            "trained_on": self._trained_on,
+        }

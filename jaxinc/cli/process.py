@@ -3,16 +3,16 @@
 import os
 import sys
 
-# XLA maps its scratch space anew for every update, and faulting that in takes a quarter of a
-# step unless the pages are huge. Keeping freed memory instead is as fast, but triples the peak.
+# XLA maps its scratch space anew for every update, and faulting that in is slow unless the pages
+# are huge. Keeping freed memory instead is as fast, but fragments the heap badly.
 HUGE_PAGES = "glibc.malloc.hugetlb=1"
 
 
 def prepare_process() -> None:
     """Call before JAX is imported. What the user has set in the environment stands."""
-    if sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ:
-        # glibc reads this only as a process starts.
-        os.environ["GLIBC_TUNABLES"] = HUGE_PAGES
+    if sys.platform == "linux" and not {"GLIBC_TUNABLES", "JAXINC_STARTED"} & set(os.environ):
+        # glibc reads its variable only as a process starts, and drops it in a privileged one.
+        os.environ.update(GLIBC_TUNABLES=HUGE_PAGES, JAXINC_STARTED="1")
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
     from platformdirs import user_cache_path
