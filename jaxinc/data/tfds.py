@@ -45,7 +45,7 @@ class _Splits(Mapping[str, list[Example]]):
         self.loaded: dict[str, list[Example]] = {}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.builder.info.splits)
+        return map(str, self.builder.info.splits)
 
     def __len__(self) -> int:
         return len(self.builder.info.splits)
