@@ -61,11 +61,10 @@ class _Splits(Mapping[str, list[Example]]):
     def _read(self, split: str) -> list[Example]:
         info, spool = self.builder.info, _Spool()
         names = [class_name(name) for name in info.features[self.label].names]
-        decoders = tfds.decode.PartialDecoding(
-            {self.image, self.label}, decoders={self.image: tfds.decode.SkipDecoding()}
-        )
+        decoders = {self.image: tfds.decode.SkipDecoding()}
         config = tfds.ReadConfig(try_autocache=False)
         records = self.builder.as_dataset(split, decoders=decoders, read_config=config)
+        records = records.map(lambda row: {key: row[key] for key in (self.image, self.label)})
         rows = track(records.as_numpy_iterator(), "reading", info.splits[split].num_examples)
         return [
             Example(
