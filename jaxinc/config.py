@@ -1,6 +1,7 @@
 """Settings as frozen, typed models, filled in layers from YAML and `key=value`."""
 
 import difflib
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -17,7 +18,9 @@ class Config(pydantic.BaseModel):
 
     @pydantic.field_validator("*", mode="before")
     @classmethod
-    def _null(cls, value: object) -> object:
+    def _plain(cls, value: object) -> object:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
         return None if isinstance(value, str) and value == "null" else value
 
     @classmethod

@@ -47,6 +47,7 @@ def test_a_users_order_stays_text(tmp_path):
     for order in tmp_path / "order.txt", "[e\u0301, 1.10, no, 007]":
         stream = Stream.parse(merge(parse_assignments([f"stream.order={order}"]))["stream"])
         assert stream.schedule(names, 0) == [[name] for name in names[::-1]]
+    assert Stream.parse({"order": tmp_path / "order.txt"}).schedule(names, 0)[0] == ["é"]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,7 @@ def test_a_users_order_stays_text(tmp_path):
         ({"order": "absent.txt"}, "absent.txt"),
         ({"base": 101}, "stream.base"),
         ({"perstep": 2}, "did you mean per_step"),
-        ({"steps": [["01"]], "per_step": 2, "validation": 1}, "validation"),
+        ({"validation": 1}, "validation"),
     ],
 )
 def test_bad_streams_are_named(values, message):
