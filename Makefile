@@ -15,7 +15,7 @@ $(UV):
 
 .venv/.installed: pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing .venv
-	$(UV) pip install --quiet --python .venv --editable '.[tfds]' --group dev
+	$(UV) pip install --quiet --python .venv --editable '.[tfds,render]' --group dev
 	touch $@
 
 # DATA and OUT reach the shell as variables, so any path is safe. Run it again to resume.

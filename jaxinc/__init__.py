@@ -22,11 +22,13 @@ if TYPE_CHECKING:
     )
     from jaxinc.configs import presets
     from jaxinc.progress import show_progress
+    from jaxinc.rendering import Rendered, render
 
 __all__ = [
     "Evaluation",
     "Learned",
     "Prediction",
+    "Rendered",
     "UserError",
     "evaluate",
     "forget",
@@ -36,18 +38,24 @@ __all__ = [
     "predict",
     "presets",
     "rename",
+    "render",
     "run",
     "show_progress",
     "undo",
 ]
+_HOMES = {  # of what is not in `api`
+    "Rendered": "rendering",
+    "presets": "configs",
+    "render": "rendering",
+    "show_progress": "progress",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `jaxinc --help` does not wait for JAX."""
     if name not in __all__:
         raise AttributeError(f"module 'jaxinc' has no attribute {name!r}")
-    module = {"presets": "configs", "show_progress": "progress"}.get(name, "api")
-    return getattr(importlib.import_module(f"jaxinc.{module}"), name)
+    return getattr(importlib.import_module(f"jaxinc.{_HOMES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import pydantic
@@ -55,6 +56,16 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         return yaml.load(text, yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise UserError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The keys of a YAML file, nested as by `merge`."""
+    if not Path(path).is_file():
+        raise UserError(f"{path} is not a file: check the path")
+    values = parse_yaml(Path(path).read_bytes(), str(path))
+    if not isinstance(values, dict):
+        raise UserError(f"{path} holds no settings: write a `key: value` on each line")
+    return merge(values)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

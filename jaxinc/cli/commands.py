@@ -52,7 +52,7 @@ def _table(rows: Mapping[str, Any], indent: str = "") -> None:
             _say(f"{indent}{key:{width}}  {value if isinstance(value, str) else json.dumps(value)}")
 
 
-def _settings(assignments: list[str] | None, method: str | None) -> dict[str, Any]:
+def _settings(assignments: list[str] | None, method: str | None = None) -> dict[str, Any]:
     from jaxinc.config import parse_assignments
 
     # Only a method that the user types may come from the working folder, never one that a model
@@ -153,6 +153,44 @@ def run(
         },
         "  ",
     )
+
+
+@app.command()
+def render(
+    meshes: Annotated[
+        str, typer.Argument(metavar="MESHES", help="A folder of 3D models, or the word toys.")
+    ],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder for the data.")],
+    assignments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as background=blank."),
+    ] = None,
+    objects: Annotated[int | None, typer.Option(help="Take only the first so many.")] = None,
+    exposures: Annotated[int | None, typer.Option(help="Clips of each object.")] = None,
+    frames: Annotated[int | None, typer.Option(help="Frames in a clip.")] = None,
+    test_frames: Annotated[int | None, typer.Option(help="Test views of each object.")] = None,
+    size: Annotated[int | None, typer.Option(metavar="PX", help="A frame's side.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Decides poses, lights and noise.")] = None,
+    config: Annotated[str | None, typer.Option(metavar="YAML", help="A file of settings.")] = None,
+    blender: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Use this installed Blender, not bpy.")
+    ] = None,
+    workers: Annotated[int | None, typer.Option(help="Blender processes at once.")] = None,
+    gpu: Annotated[bool, typer.Option("--gpu", help="Render on the GPU.")] = False,
+) -> None:
+    """Render CRIB data with Blender. The same command again resumes it."""
+    counts = {"objects": objects, "exposures": exposures, "frames": frames}
+    options = counts | {"test_frames": test_frames, "size": size, "seed": seed}
+    settings = _settings(assignments) | {k: v for k, v in options.items() if v is not None}
+    with jaxinc.show_progress():
+        done = jaxinc.render(
+            meshes, out, config=config, settings=settings, blender=blender, workers=workers, gpu=gpu
+        )
+    finished = f", {done.kept} finished before" if done.kept else ""
+    _say(f"{out}: {plural(done.objects, 'object')}, {plural(done.made, done.unit)} made{finished}")
+    for name, files in done.missing.items():
+        _say(f"  {name} lacks {', '.join(files)}")
+    _say(f"  contact sheet: {done.sheet}")
 
 
 @app.command()

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from jaxinc.config import Config, merge, parse_yaml, suggest
+from jaxinc.config import Config, read_settings, suggest
 from jaxinc.errors import UserError
 
 _FOLDER = Path(__file__).parent
@@ -33,9 +33,6 @@ def load_preset(name: str | os.PathLike[str]) -> Preset:
     path = shipped.get(os.fspath(name), Path(name))
     if not path.is_file():
         raise UserError(f"{name} is neither a preset nor a file: {suggest(str(name), shipped)}")
-    values = parse_yaml(path.read_bytes(), str(name))
-    if not isinstance(values, dict):
-        raise UserError(f"{name} holds no settings: write a `key: value` on each line")
-    values = merge(values)
+    values = read_settings(path)
     own = {key: values.pop(key) for key in ("description", "method", "methods") if key in values}
     return Preset.parse(own | {"settings": values}, prefix=f"{name}: ")

@@ -1,0 +1,78 @@
+"""A model's file, read into an empty scene."""
+
+from pathlib import Path
+from typing import Any
+
+import bpy
+import numpy as np
+
+from . import materials
+
+
+def empty_scene() -> Any:
+    bpy.ops.wm.read_homefile(use_empty=True, use_factory_startup=True)
+    return bpy.context.scene
+
+
+def import_model(path: str) -> None:
+    empty_scene()
+    suffix = Path(path).suffix.lower()
+    if suffix == ".blend":
+        bpy.ops.wm.open_mainfile(filepath=path, load_ui=False, use_scripts=False)
+    elif suffix == ".obj":
+        # Validation would keep one of two opposed faces, and show its material on both sides.
+        bpy.ops.wm.obj_import(filepath=path, validate_meshes=False)
+    elif suffix == ".fbx":
+        bpy.ops.import_scene.fbx(filepath=path, use_anim=False)
+    elif suffix == ".npz":
+        _import_arrays(dict(np.load(path)))
+    else:
+        vars(np).setdefault("bool", bool)  # Blender 3.4 needs it, and its NumPy 1.24 lacks it
+        bpy.ops.import_scene.gltf(filepath=path, import_pack_images=False)
+
+
+def _import_arrays(arrays: dict[str, np.ndarray]) -> None:
+    """The fields of `cribgen.meshes.Mesh`."""
+    mesh, vertices = bpy.data.meshes.new("mesh"), arrays["vertices"]
+    if len(vertices):  # a surveyed scan can lie too far from the origin for float32
+        vertices = vertices - vertices.mean(0)
+    mesh.from_pydata(vertices.tolist(), [], arrays["faces"].tolist())
+    mesh.polygons.foreach_set("use_smooth", [bool(arrays["smooth"])] * len(mesh.polygons))
+    if "colours" in arrays:
+        srgb = arrays["colours"].reshape(-1, 3)
+        linear = np.where(srgb < 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4)
+        rgba = np.pad(linear, ((0, 0), (0, 1)), constant_values=1).astype(np.float32)
+        colours = mesh.color_attributes.new("colours", "FLOAT_COLOR", "CORNER")
+        colours.data.foreach_set("color", rgba.ravel())
+    if "texture" in arrays:
+        mesh.uv_layers.new().data.foreach_set("uv", arrays["uv"].astype(np.float32).ravel())
+        mesh.materials.append(materials.textured(str(arrays["texture"])))
+    bpy.context.scene.collection.objects.link(bpy.data.objects.new("mesh", mesh))
+
+
+def rendered_parts() -> list[Any]:
+    """A plain object for each mesh that the scene would render, as rig and modifiers pose it."""
+    for thing in (*bpy.data.collections, *bpy.data.objects):  # Python sees only the viewport's
+        thing.hide_viewport = thing.hide_render or (thing.name == "glTF_not_exported")
+        for modifier in getattr(thing, "modifiers", ()):
+            modifier.show_viewport = modifier.show_render
+            if hasattr(modifier, "render_levels"):
+                modifier.levels = modifier.render_levels
+
+    graph, found = bpy.context.evaluated_depsgraph_get(), []
+    for instance in graph.object_instances:
+        thing = instance.object
+        if thing.type == "MESH" and instance.show_self and len(thing.data.polygons):
+            slots = [slot.material and slot.material.original for slot in thing.material_slots]
+            mesh = bpy.data.meshes.new_from_object(thing)
+            found.append((mesh, slots, instance.matrix_world.copy()))
+
+    parts: list[Any] = []
+    for mesh, slots, matrix in found:
+        for index, material in enumerate(slots[: len(mesh.materials)]):
+            mesh.materials[index] = material
+        parts.append(bpy.data.objects.new(f"part {len(parts):06}", mesh))
+        mesh.transform(matrix)
+        if matrix.is_negative:
+            mesh.flip_normals()
+    return parts
