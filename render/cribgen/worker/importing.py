@@ -19,6 +19,8 @@ def import_model(path: str) -> None:
     suffix = Path(path).suffix.lower()
     if suffix == ".blend":
         bpy.ops.wm.open_mainfile(filepath=path, load_ui=False, use_scripts=False)
+        if bpy.context.mode != "OBJECT":  # a mesh saved while it was being edited reads as empty
+            bpy.ops.object.mode_set(mode="OBJECT")
     elif suffix == ".obj":
         # Validation would keep one of two opposed faces, and show its material on both sides.
         bpy.ops.wm.obj_import(filepath=path, validate_meshes=False)
