@@ -52,8 +52,10 @@ class Background:
             camera = looking_at(target, phases[3] + turn * time, 0.95 + 0.12 * nod, 4.6)
             frames.append(Frame(camera, layout, lamps, int(rng.integers(1 << 31))))
         blends = [bodies[model].blend for model in self.models]
+        # Every pixel is traced here, and the light that bounces between objects is the slow part.
+        quick = settings.model_copy(update={"samples": -(-settings.samples // 4)})
         with folder.writing(self.place) as (clip,):
-            for index, picture in enumerate(crew.shoot(blends, frames, settings)):
+            for index, picture in enumerate(crew.shoot(blends, frames, quick)):
                 folder.save_picture(picture[..., :3], clip / folder.frame_name(index))
 
 

@@ -65,7 +65,7 @@ class Studio:
             "point": [self._lamp("POINT", shadow_soft_size=0.1) for _ in range(4)],
             "rod": [self._lamp("AREA", shape="RECTANGLE", size=3, size_y=0.1) for _ in range(3)],
         }
-        self._rig: list[Any] | None = None
+        self._last: dict[str, Any] = {}
 
     def tune(self, samples: int, threads: int, gpu: bool) -> None:
         """Keep the scene between frames, and spend the time on samples instead of the denoiser."""
@@ -89,15 +89,20 @@ class Studio:
         _assign(self.scene.cycles, film_exposure=1, max_bounces=0)
 
     def arrange(self, frame: dict[str, Any]) -> None:
-        self.scene.cycles.seed = frame["seed"]
-        _assign(self.scene.camera, matrix_basis=Matrix(frame["camera"]))
-        for body, matrix in zip(self.bodies, frame["bodies"], strict=True):
-            _assign(body, matrix_basis=Matrix(matrix))
-        if frame["lamps"] == self._rig:
-            return
-        self._rig = frame["lamps"]
+        """Cycles exports again whatever is touched, so touch only what has changed."""
+        changed = {key for key, value in frame.items() if self._last.get(key) != value}
+        self._last, self.scene.cycles.seed = frame, frame["seed"]
+        if "camera" in changed:
+            self.scene.camera.matrix_basis = Matrix(frame["camera"])
+        if "bodies" in changed:
+            for body, matrix in zip(self.bodies, frame["bodies"], strict=True):
+                body.matrix_basis = Matrix(matrix)
+        if "lamps" in changed:
+            self._light(frame["lamps"])
+
+    def _light(self, rig: list[Any]) -> None:
         spare = {kind: list(lamps) for kind, lamps in self.lamps.items()}
-        for kind, location, yaw, watts, kelvin in frame["lamps"]:
+        for kind, location, yaw, watts, kelvin in rig:
             lamp = spare[kind].pop()
             lamp.location, lamp.rotation_euler, lamp.data.energy = location, (0, 0, yaw), watts
             materials.node(lamp.data, "BLACKBODY").inputs["Temperature"].default_value = kelvin
