@@ -2,10 +2,8 @@
 PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
-DATA ?= tfds:cifar100
-OUT ?= runs/demo
 
-.PHONY: install demo test lint test-wheel bench fixtures
+.PHONY: install demo test lint test-wheel bench bench-render fixtures sample
 
 install: .venv/.installed
 
@@ -15,17 +13,11 @@ $(UV):
 
 .venv/.installed: pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing .venv
-	$(UV) pip install --quiet --python .venv --editable '.[tfds,render]' --group dev
+	$(UV) pip install --quiet --python .venv --editable '.[render]' --group dev
 	touch $@
 
-# DATA and OUT reach the shell as variables, so any path is safe. Run it again to resume.
-demo: export DATA := $(value DATA)
-demo: export OUT := $(value OUT)
 demo: install
-	for method in lwf icarl-nd e2eil-d; do \
-	  $(BIN)/jaxinc run small/cifar20 --data "$$DATA" --out "$$OUT/$$method" --method $$method \
-	    stream.classes=5 || exit; \
-	done
+	$(BIN)/jaxinc demo
 
 test: install
 	$(BIN)/pytest
@@ -36,7 +28,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The built wheel, without TensorFlow, on the older Pythons and the older JAX that comes with them.
+# The built wheel on the older Pythons, which have no bpy; 3.11 also has an older JAX.
 test-wheel: | $(UV)
 	rm -rf dist && $(UV) build --quiet --wheel
 	for version in 3.11 3.12; do \
@@ -54,6 +46,16 @@ benchmarks/.venv/.installed: benchmarks/requirements.txt | $(UV)
 
 bench: install benchmarks/.venv/.installed
 	$(BIN)/python benchmarks/compare.py --peer benchmarks/.venv/bin/python
+
+bench-render: install
+	$(BIN)/python benchmarks/render_speed.py
+	$(BIN)/python benchmarks/render_memory.py
+
+sample: install
+	$(BIN)/jaxinc render toys --out runs/sample --objects 8 --exposures 2 --frames 20 \
+	  --test-frames 20 --size 128 turn_frames=8 backgrounds=4 image_format=jpg
+	cd runs/sample && ../../$(BIN)/python -m zipfile --create ../../jaxinc/demo/crib-sample.zip \
+	  crib.json train_data test_data
 
 fixtures: benchmarks/.venv/.installed
 	benchmarks/.venv/bin/python tests/fixtures/record_timm.py

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         forget,
         inspect,
         learn,
+        learn_unsupervised,
         load,
         predict,
         rename,
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
         undo,
     )
     from jaxinc.configs import presets
+    from jaxinc.demo import run_demo
     from jaxinc.progress import show_progress
     from jaxinc.rendering import Rendered, render
 
@@ -34,12 +36,14 @@ __all__ = [
     "forget",
     "inspect",
     "learn",
+    "learn_unsupervised",
     "load",
     "predict",
     "presets",
     "rename",
     "render",
     "run",
+    "run_demo",
     "show_progress",
     "undo",
 ]
@@ -47,6 +51,7 @@ _HOMES = {  # of what is not in `api`
     "Rendered": "rendering",
     "presets": "configs",
     "render": "rendering",
+    "run_demo": "demo",
     "show_progress": "progress",
 }
 

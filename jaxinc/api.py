@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from jaxinc.classify import storage
-from jaxinc.classify.method import Method
+from jaxinc.classify.lesson import Lesson
 from jaxinc.classify.methods import DEFAULT, METHODS, find_method
 from jaxinc.classify.model import Model
-from jaxinc.classify.network import initial_network
-from jaxinc.classify.settings import FIXED
+from jaxinc.classify.novelty import Decision, decide, require_means
 from jaxinc.classify.teaching import afresh, settings_for, teach, unlearned
 from jaxinc.classify.trial import ClassificationTrial
 from jaxinc.config import merge, suggest
 from jaxinc.configs import load_preset
 from jaxinc.data.loading import digests, distinct, verify
-from jaxinc.data.records import by_class
-from jaxinc.data.sources import Data, PathLike, Pictures, open_dataset, open_images
+from jaxinc.data.patches import Patch
+from jaxinc.data.records import Example, by_class, by_clip
+from jaxinc.data.sources import Data, PathLike, Pictures, open_clip, open_dataset, open_images
 from jaxinc.data.streams import Stream
 from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
@@ -36,6 +36,7 @@ class Learned:
     images: int  # learned in this call, the moved ones among them
     moved: int  # learned before under another class
     known: int  # learned before, and passed over
+    decision: Decision | None = None  # of `learn_unsupervised`
 
 
 @dataclass(frozen=True)
@@ -73,18 +74,9 @@ def learn(
     settings: Mapping[str, Any] | None = None,
 ) -> Learned:
     """Create the folder `model`, or teach it what `data` holds that it has not learned yet."""
-    store = Store(model)
-    store.require_room()
-    generation = None
-    if store.exists():
-        before, generation, _ = storage.load(store)
-        before, recipe = _continued(before, store, method, settings or {})
-    else:
-        recipe = find_method(method or DEFAULT)
-        chosen = settings_for(recipe, settings or {})
+    lesson = Lesson(model, method, settings or {})
     examples = distinct(open_dataset(data).select(split, "train"))
-    if generation is None:
-        before = Model(method or DEFAULT, chosen, initial_network(chosen))
+    before, recipe = lesson.model(), lesson.method
 
     after, new = before, unlearned(before, examples)
     if new:
@@ -92,26 +84,39 @@ def learn(
         if not recipe.frozen:  # a frozen method reads each image just once, and fails as early
             verify(shown)
         after = teach(start, recipe, shown)
-        storage.save(store, after, generation)
+        lesson.save(after)
+    return _learned(lesson, before, after, examples, new)
+
+
+def learn_unsupervised(
+    model: PathLike,
+    frames: Pictures,
+    *,
+    method: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Learned:
+    """Teach `model` one clip of one object, which it takes for a known one or names itself."""
+    lesson = Lesson(model, method, settings or {})
+    require_means(lesson.name, lesson.method)
+    examples = distinct(open_clip(frames))
+    before = lesson.model()
+    new = [example for example in examples if before.seen.get(example.image.digest) is None]
+    if not new:
+        return _learned(lesson, before, before, examples, new)
+    verify(new)
+    # Frames that it has learned keep their class, but help to recognise the clip.
+    decision = decide(before, lesson.method, [example.image for example in examples])
+    after = teach(before, lesson.method, [replace(e, label=decision.label) for e in new])
+    lesson.save(after)
+    return replace(_learned(lesson, before, after, examples, new), decision=decision)
+
+
+def _learned(
+    lesson: Lesson, before: Model, after: Model, offered: list[Example], new: list[Example]
+) -> Learned:
     moved = sum(before.seen.get(example.image.digest) is not None for example in new)
-    known = len(examples) - len(new)
-    return Learned(generation is None, before.classes, after.classes, len(new), moved, known)
-
-
-def _continued(
-    model: Model, store: Store, name: str | None, overrides: Mapping[str, Any]
-) -> tuple[Model, Method]:
-    """The model with the settings for its next step, and its method."""
-    if name not in (None, model.method):
-        raise UserError(f"{store.folder} uses {model.method}: drop --method, or start a new model")
-    method = find_method(model.method)
-    settings = settings_for(method, model.settings.model_dump(), overrides)
-    for key in FIXED:
-        if (kept := getattr(model.settings, key)) != getattr(settings, key):
-            raise UserError(
-                f"{store.folder} was made with {key}={kept}: keep it, or start a new model"
-            )
-    return replace(model, settings=settings), method
+    known = len(offered) - len(new)
+    return Learned(lesson.creates, before.classes, after.classes, len(new), moved, known)
 
 
 def predict(model: Model | PathLike, images: Pictures, *, min_score: float = 0) -> list[Prediction]:
@@ -169,11 +174,13 @@ def inspect(target: Data) -> dict[str, Any]:
     dataset = open_dataset(target)
     examples = [example for split in dataset.splits.values() for example in split]
     verify(examples)
+    clips = {name: len(rows) for name, split in dataset.splits.items() if (rows := by_clip(split))}
     return {
         "format": dataset.format,
         "images": len(examples),
-        "boxes": 0,
+        "boxes": sum(isinstance(example.image, Patch) for example in examples),
         "ignored": 0,
+        **({"clips": clips} if clips else {}),
         "splits": {name: len(split) for name, split in dataset.splits.items()},
         "classes": {name: len(rows) for name, rows in by_class(examples).items()},
     }
@@ -187,14 +194,14 @@ def undo(model: PathLike) -> None:
 def rename(model: PathLike, old: str, new: str) -> None:
     """Give a class another name."""
     store = Store(model)
-    loaded, generation, _ = storage.load(store)
+    loaded, generation, *_ = storage.load(store)
     storage.save(store, loaded.renamed(old, new), generation)
 
 
 def forget(model: PathLike, name: str) -> None:
     """Drop a class and its exemplars. Its images count as new if they are taught again."""
     store = Store(model)
-    loaded, generation, _ = storage.load(store)
+    loaded, generation, *_ = storage.load(store)
     smaller = loaded.without(name)
     if not smaller.classes:
         raise UserError(f"{name} is the only class of {model}: delete the folder instead")

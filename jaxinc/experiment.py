@@ -10,7 +10,7 @@ import hashlib
 import json
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
@@ -27,6 +27,7 @@ from jaxinc.progress import log, track
 from jaxinc.text import percent, plural, printable
 
 FORMAT = 1
+_COUNTS = "unique_seen", "learner_count"  # in the record of a step
 
 Results = dict[str, Any]
 
@@ -64,8 +65,12 @@ class Trial(Protocol):
 
     def evaluate(self) -> dict[str, float]: ...
 
-    def describe(self) -> dict[str, Any]:
-        """Further entries for the results."""
+    def describe_step(self) -> dict[str, Any]:
+        """Further entries for the record of the step that was last learned."""
+        ...
+
+    def describe(self, steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """Further entries for the results, given the records of the steps so far."""
         ...
 
 
@@ -91,7 +96,9 @@ def run_experiment(trial: Trial, out: Path) -> Results:
             "steps": [],
             **identity,
         }
-        run = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
+        # As recorded: this version may know further settings, which were off then.
+        recorded = {key: results[key] for key in identity}
+        run = hashlib.sha256(json.dumps(recorded).encode()).hexdigest()[:16]
         learned, author = trial.resume(store) if store.exists() else (0, run)
         if author != run or learned > len(results["matrix"]) + 1:
             raise UserError(f"{store.folder} has changed since the run: choose another --out")
@@ -126,9 +133,10 @@ def _earlier_results(out: Path, identity: dict[str, Any]) -> Results | None:
 
 def _difference(earlier: dict[str, Any], now: dict[str, Any]) -> str | None:
     for key, value in now.items():
-        if earlier.get(key) != value:
-            if isinstance(value, dict):
-                return _difference(earlier.get(key) or {}, value)
+        if isinstance(value, dict):
+            if difference := _difference(earlier.get(key) or {}, value):
+                return difference
+        elif earlier.get(key) != value and (key in earlier or value):
             return f"other {key}" if key in ("data", "schedule") else f"{key}={earlier.get(key)}"
     return None
 
@@ -150,8 +158,9 @@ def _continue(trial: Trial, results: Results, out: Path, run: str, learned: int)
             results["matrix"].append(row)
             results["steps"].append(
                 {"taught": list(trial.steps[step]), trial.metric: mean(row), "seconds": seconds}
+                | trial.describe_step()
             )
-            results.update(summarise(results["matrix"]), **trial.describe())
+            results.update(summarise(results["matrix"]), **trial.describe(results["steps"]))
             write_json(out / "results.json", results)
             _chart(board, results, step)
             log.info("%s", _progress_line(results))
@@ -161,6 +170,7 @@ def _chart(board: FileWriter, results: Results, step: int) -> None:
     matrix = results["matrix"][: step + 1]
     by_class = zip(results["classes"], matrix[-1], strict=True)
     scalars = {f"{results['metric']}/{key}": value for key, value in summarise(matrix).items()}
+    scalars |= {f"objects/{key}": results["steps"][step].get(key) for key in _COUNTS}
     for tag, value in (scalars | {f"classes/{name}": score for name, score in by_class}).items():
         if value is not None:
             # `add_scalar` would replace accents and spaces in the tag, and so merge classes.

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import jax
@@ -25,3 +26,45 @@ def preset(tmp_path):
     path = tmp_path / "toy.yaml"
     path.write_text(yaml.safe_dump(toy.SETTINGS))
     return path
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    from jaxinc.cli import invoke
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+
+    def cli(*arguments, code=0):
+        status = invoke(list(map(str, arguments)))
+        out, err = capsys.readouterr()
+        assert status == code, err
+        if code:
+            assert not out
+        return err if code else out
+
+    return cli
+
+
+def working(blender):
+    """Skip without this Blender, unless the whole suite was asked for."""
+    from cribgen import RenderError
+    from cribgen.crew import Crew
+
+    try:
+        with Crew(blender, 1):
+            return blender
+    except RenderError as error:
+        if os.environ.get("JAXINC_TEST_DATA"):
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def bpy_works():
+    working(None)
+
+
+@pytest.fixture(scope="session")
+def installed_blender():
+    return working("blender")

@@ -7,23 +7,6 @@ import pytest
 import toy
 
 import jaxinc
-from jaxinc.cli import invoke
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-
-    def cli(*arguments, code=0):
-        status = invoke(list(map(str, arguments)))
-        out, err = capsys.readouterr()
-        assert status == code, err
-        if code:
-            assert not out
-        return err if code else out
-
-    return cli
 
 
 def test_a_models_life(cli):
@@ -101,6 +84,26 @@ RUN = ["run", "small/cifar20", "--data", "data", "--out", "r"]
         ([*RUN, "stream.per_step=0"], "stream.per_step=0"),
         ([*RUN, "stream=3"], "stream"),
         ([*RUN, "--seed", "-1"], "seed"),
+        ([*RUN, "stream.steps=absent.txt"], "absent.txt"),
+        ([*RUN, "stream.unsupervised=true", "--method", "lwf"], "no class means"),
+        ([*RUN, "stream.unsupervised=true", "stream.per_step=2"], "one object"),
+        ([*RUN, "stream.unsupervised=true", "stream.calibrate=true"], "needs the labels"),
+        ([*RUN, "stream.calibrate=true"], "stream.repeats"),
+        (["learn", "m", "data", "--unsupervised"], "one clip of one object"),
+        (["learn", "m", "data/red", "--unsupervised", "--method", "joint"], "no class means"),
+        (["learn", "m", "data/red", "--unsupervised", "--split", "val"], "--split"),
+        (["render", "absent", "--out", "d"], "absent"),
+        (["render", "data", "--out", "d"], "no 3D model"),
+        (["render", "toys", "--out", "data"], "not a render"),
+        (["render", "toys", "--out", "d", "--size", "8"], "size=8"),
+        (["render", "toys", "--out", "d", "--workers", "0"], "--workers"),
+        (["render", "toys", "--out", "d", "frame=3"], "did you mean frames"),
+        (["render", "toys", "--out", "d", "kelvin=[6000, 4000]"], "lower bound first"),
+        (["render", "toys", "--out", "d", "exclude=[duck]"], "duck"),
+        (["render", "toys", "--out", "d", "poses=bad.yaml"], "pose_list"),
+        (["render", "toys", "--out", "d", "--config", "bad.yaml"], "bad.yaml"),
+        (["render", "toys", "--out", "d", "--blender", "absent"], "install Blender"),
+        (["demo", "--out", "data"], "not a demo"),
     ],
 )
 def test_a_mistake_is_one_line_and_changes_nothing(cli, arguments, named):

@@ -37,7 +37,7 @@ def test_repeats_are_one_shuffle_that_keeps_the_order_of_first_sight(seed):
 def test_the_seed_decides_the_order_and_the_draws():
     stream, pool = Stream(images=30), by_class(toy.examples(["red"], 20))
     assert stream.schedule(NAMES, 1) == stream.schedule(NAMES[::-1], 1) != stream.schedule(NAMES, 2)
-    first, again, later = (stream.exposure(pool, ["red"], 0, step) for step in (0, 0, 1))
+    (first, later), (again, _) = (stream.exposures(pool, [["red"]] * 2, 0) for _ in range(2))
     assert first == again != later and len(first) == 30
 
 
@@ -97,6 +97,27 @@ def test_paper_presets_hold_sections_c_and_d(name, want):
     stream, s = preset_settings(name, "icarl-nd")
     assert (len(stream.schedule(NAMES, 0)), s.lr, s.epochs, s.pretrained, s.augment) == want
     assert (s.momentum, s.weight_decay, s.lr_decay, s.normalize) == (0.9, 1e-5, 5, "mean-image")
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "want"),
+    [  # steps, memory, epochs, balanced epochs, batch, decay of the rate
+        ("single", "lwf", (200, 600, 20, 14, 100, 5)),
+        ("single", "e2eil-d", (200, 600, 20, 14, 200, 10)),
+        ("repeated", "icarl-nd", (500, 600, 20, 14, 100, 5)),
+        ("single-scratch", "lwf", (200, 600, 20, 14, 100, 5)),
+        ("single-scratch", "icarl-d", (200, 600, 10, 14, 100, 5)),
+        ("repeated-scratch", "e2eil-nd", (500, 600, 15, 10, 200, 10)),
+        ("shapenet", "icarl-nd", (500, 1500, 20, 14, 100, 5)),
+        ("unsupervised", "icarl-nd", (500, 600, 10, 14, 100, 5)),
+    ],
+)
+def test_crib_presets_hold_tables_2_and_3(name, method, want):
+    stream, s = preset_settings(f"crib/{name}", method)
+    steps = len(stream.schedule([str(number) for number in range(300)], 0))
+    assert (steps, s.memory, s.epochs, s.balance_epochs, s.batch_size, s.lr_decay) == want
+    assert (s.lr, s.balance_lr, s.pretrained) == (0.01, 0.001, "scratch" not in name)
+    assert stream.unsupervised == (name == "unsupervised")
 
 
 def test_summaries_of_a_matrix():

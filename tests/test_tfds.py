@@ -1,14 +1,15 @@
+import importlib
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import tensorflow_datasets as tfds
 import toy
 
 import jaxinc
 from jaxinc.data.sources import open_dataset
 
-tfds = pytest.importorskip("tensorflow_datasets")
 NAMES = ["red", "blue", "green"]
 
 
@@ -49,6 +50,37 @@ def test_a_run_learns_it_and_resumes(tmp_path, preset):
     results = jaxinc.run(preset, "tfds:toy_colours", tmp_path / "run")
     assert results["last"] == 1 and sorted(results["classes"]) == sorted(NAMES)
     assert jaxinc.run(preset, "tfds:toy_colours", tmp_path / "run") == results
+
+
+def test_the_crib_builder_holds_each_frames_patches(tmp_path):
+    from jaxinc.data.crib_tfds import Crib
+
+    root = toy.crib(tmp_path / "crib", NAMES)
+    builder = tfds.builder("crib", source=root, size=8)
+    builder.download_and_prepare()
+    rows = list(builder.as_dataset("train").as_numpy_iterator())
+    examples = open_dataset(root).select("train")
+    assert len(rows) == 24 and builder.info.splits["test"].num_examples == 12
+    for row, example in zip(rows, examples, strict=True):
+        assert builder.info.features["label"].int2str(row["label"]) == example.label
+        assert example.image.name.endswith(f"{row['clip'].decode()}/{row['frame'].decode()}")
+        np.testing.assert_array_equal(row["image"], example.image.pixels(8))
+        np.testing.assert_array_equal(row["negative"], example.negative.pixels(8))
+
+    assert len(open_dataset(f"tfds:crib/source={root},size=8").select("test")) == 12
+    toy.clip(root / "train_data/red/2", "red", 7)
+    assert not Crib(source=root, size=8).is_prepared()
+
+
+def test_tensorflow_is_told_to_leave_the_gpu_alone(monkeypatch):
+    import tensorflow as tf
+
+    calls = []
+    monkeypatch.setattr(tf.config, "set_visible_devices", lambda *given: calls.append(given))
+    for name in "tensorflow_cpu", "patch_pipeline":
+        monkeypatch.delitem(sys.modules, f"jaxinc.data.{name}", raising=False)
+    importlib.import_module("jaxinc.data.patch_pipeline")
+    assert calls == [([], "GPU")]
 
 
 def test_an_unknown_name_is_a_users_error():

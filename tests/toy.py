@@ -66,6 +66,27 @@ def folder(root, names, count=6, seed=0):
     return root
 
 
+def clip(place, name, seed, frames=4):
+    """As the original generator lays one out: a patch of the colour `name` on a grey ground."""
+    Path(place).mkdir(parents=True)
+    rng, boxes = np.random.default_rng(seed), []
+    for index, patch in enumerate(pictures(name, frames, seed)):
+        frame, (x, y) = rng.integers(110, 140, (24, 32, 3), np.uint8), rng.integers(1, 14, 2)
+        frame[y : y + 6, x : x + 8] = patch[:6]
+        PIL.Image.fromarray(frame).save(Path(place) / f"{index:04}.png")
+        boxes.append((x, x + 7, y, y + 5))
+    np.save(Path(place) / "bboxes.npy", np.array(boxes, float))
+    return Path(place)
+
+
+def crib(root, names=tuple(COLOURS), exposures=2, train="train_data"):
+    for number, name in enumerate(names):
+        clip(Path(root, "test_data", name), name, 100 * number + 99)
+        for exposure in range(exposures):
+            clip(Path(root, train, name, str(exposure)), name, 100 * number + exposure)
+    return Path(root)
+
+
 def taught(method, *steps, **settings):
     """A model in memory after `steps`, each a list of examples."""
     chosen = settings_for(find_method(method), SETTINGS, settings)

@@ -15,6 +15,8 @@ class Method(ABC):
     rehearses: ClassVar[bool] = False  # keeps exemplars, so the budget must cover every class
     frozen: ClassVar[bool] = False  # never trains the network, and is shown each image only once
     incremental: ClassVar[bool] = True  # if not, it starts afresh and is shown all data at once
+    # Without labels, the default distance beyond which an object is new. It needs class means.
+    threshold: ClassVar[float | None] = None
 
     @abstractmethod
     def learn(self, learner: Learner, exposure: Exposure) -> Classifier:

@@ -49,6 +49,7 @@ class Settings(Config):
     balance_lr: PositiveFloat = 0.001
     random_features: Annotated[int, Field(ge=2)] = 4096
     strength: PositiveFloat | None = None
+    threshold: Annotated[float, Field(gt=0, le=2)] | None = None
     options: dict[str, Any] = Field(default_factory=dict)  # a custom method's own
 
     @field_validator("backbone", "augment")

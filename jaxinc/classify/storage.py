@@ -24,9 +24,16 @@ class Stored(NamedTuple):
     model: Model
     generation: int
     run: str | None  # the run that wrote this generation, if one did
+    notes: dict[str, Any]  # what that run has to record about the last step
 
 
-def save(store: Store, model: Model, parent: int | None, run: str | None = None) -> int:
+def save(
+    store: Store,
+    model: Model,
+    parent: int | None,
+    run: str | None = None,
+    notes: dict[str, Any] | None = None,
+) -> int:
     if model.classifier is None or type(model.classifier) not in _CLASSIFIERS.values():
         names = ", ".join(cls.__name__ for cls in _CLASSIFIERS.values())
         raise UserError(f"{model.method}'s `learn` must return one of {names}")
@@ -55,6 +62,7 @@ def save(store: Store, model: Model, parent: int | None, run: str | None = None)
         "steps": model.steps,
         "settings": model.settings.model_dump(mode="json"),
         "run": run,
+        "notes": notes or {},
     }
     return store.write(manifest, arrays, parent)
 
@@ -84,4 +92,4 @@ def load(store: Store) -> Stored:
         seen=dict(rows(arrays["seen"])),
         steps=manifest["steps"],
     )
-    return Stored(model, generation, manifest["run"])
+    return Stored(model, generation, manifest["run"], manifest.get("notes", {}))

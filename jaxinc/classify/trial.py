@@ -1,26 +1,30 @@
 """A classification experiment's data, stream and model, as the experiment loop drives them."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxinc.classify import storage
+from jaxinc.classify import novelty, storage
 from jaxinc.classify.memory import quota
 from jaxinc.classify.method import Method
 from jaxinc.classify.model import Model
 from jaxinc.classify.network import initial_network
 from jaxinc.classify.settings import Settings
 from jaxinc.classify.teaching import teach
-from jaxinc.data.loading import digests, distinct, verify
+from jaxinc.data.images import Image
+from jaxinc.data.loading import digests, distinct, resident, verify
 from jaxinc.data.records import Dataset, Example, by_class
 from jaxinc.data.streams import Stream, hold_out
 from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
 from jaxinc.metrics.accuracy import per_class_accuracy
+from jaxinc.metrics.matching import match_labels
 from jaxinc.progress import log
 from jaxinc.text import plural
 
@@ -64,14 +68,29 @@ class ClassificationTrial:
         self.schedule = stream.schedule(list(self.pool), settings.seed)
         self.columns = list(dict.fromkeys(name for step in self.schedule for name in step))
         self.steps = self.schedule if method.incremental else [self.columns]
-        if method.rehearses:
-            quota(settings.memory, len(self.columns))
+        self._check_protocol()
 
-        self.train = [example for name in self.columns for example in self.pool[name]]
+        self.exposures = stream.exposures(self.pool, self.schedule, settings.seed)
+        shown = {None} | {example.clip for exposure in self.exposures for example in exposure}
+        self.train = [e for name in self.columns for e in self.pool[name] if e.clip in shown]
         self.test = {name: rows for name, rows in by_class(test).items() if name in self.columns}
         if not self.test:
             raise UserError(f"{dataset.name} has no test images of the stream's classes: add some")
         self._features: list[np.ndarray] = []  # of the test images, while the backbone is frozen
+
+    def _check_protocol(self) -> None:
+        if self.method.rehearses:
+            quota(self.settings.memory, len(self.columns))
+        if self.stream.unsupervised and self.stream.calibrate:
+            raise UserError("stream.calibrate needs the labels: set stream.unsupervised=false")
+        if self.stream.unsupervised or self.stream.calibrate:
+            novelty.require_means(self.name, self.method)
+            if any(len(step) > 1 for step in self.schedule):
+                raise UserError("without labels a step shows one object: set stream.per_step=1")
+        if self.stream.calibrate and not 1 < len(self.columns) < len(self.schedule):
+            raise UserError(
+                "stream.calibrate needs several objects that return: set stream.repeats=2 or more"
+            )
 
     def _tested(self) -> list[Example]:
         return [example for examples in self.test.values() for example in examples]
@@ -111,37 +130,61 @@ class ClassificationTrial:
             log.warning("the training set also holds %s", plural(self._trained_on, "test image"))
 
     def resume(self, store: Store) -> tuple[int, str | None]:
-        self.model, self._generation, run = storage.load(store)
+        self.model, self._generation, run, self._notes = storage.load(store)
         return self.model.steps, run
 
     def learn(self, step: int, store: Store, scratch: Path, run: str) -> None:
-        exposures = [step] if self.method.incremental else range(len(self.schedule))
-        examples = [
-            example
-            for index in exposures
-            for example in self.stream.exposure(
-                self.pool, self.schedule[index], self.settings.seed, index
-            )
-        ]
+        examples = self.exposures[step] if self.method.incremental else [*chain(*self.exposures)]
+        self._notes = {}
+        if self.stream.unsupervised or self.stream.calibrate:
+            decision = novelty.decide(self.model, self.method, [e.image for e in examples])
+            self._notes["distance"] = decision.distance
+            if self.stream.unsupervised:
+                self._notes["label"] = decision.label
+                examples = [replace(example, label=decision.label) for example in examples]
         self.model = teach(self.model, self.method, examples, scratch)
-        self._generation = storage.save(store, self.model, self._generation, run)
+        self._generation = storage.save(store, self.model, self._generation, run, self._notes)
+
+    def _seen(self) -> list[str]:
+        """The true classes so far, in the order in which they first came."""
+        return list(dict.fromkeys(chain(*self.steps[: self.model.steps])))
+
+    @cached_property
+    def _test_images(self) -> Sequence[Image]:
+        """By class in the order of `columns`, so that those seen so far come first."""
+        images = [e.image for name in self.columns for e in self.test.get(name, [])]
+        return images if self.method.frozen else resident(images, self.settings.image_size)
 
     def evaluate(self) -> dict[str, float]:
-        known = [name for name in self.model.classes if name in self.test]
-        truth = [name for name in known for _ in self.test[name]]
-        # Classes only ever join at the end, so a frozen backbone's earlier features still stand.
-        images = [e.image for name in known for e in self.test[name]]
-        batches = self.model.feature_batches(images[sum(map(len, self._features)) :])
+        truth = [name for name in self._seen() for _ in self.test.get(name, [])]
+        # A frozen backbone's earlier features still stand.
+        images = self._test_images[sum(map(len, self._features)) : len(truth)]
+        batches = self.model.feature_batches(images)
         if self.method.frozen:
             self._features.extend(batches)
             batches = iter(self._features)
-        rows = [row for batch in batches for row in self.model.classify(batch)]
-        return per_class_accuracy(truth, [label for label, _ in rows])
+        labels = [label for batch in batches for label, _ in self.model.classify(batch)]
+        if not self.stream.unsupervised:
+            return per_class_accuracy(truth, labels)
+        self._matching = match_labels(truth, labels)
+        return per_class_accuracy(truth, [self._matching.get(label) for label in labels])
 
-    def describe(self) -> dict[str, Any]:
+    def describe_step(self) -> dict[str, Any]:
+        counts = {"unique_seen": len(self._seen()), "learner_count": len(self.model.classes)}
+        return counts | self._notes
+
+    def describe(self, steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         assert self.model.classifier is not None
-        return {
+        facts: dict[str, Any] = {
             "classifier": self.model.classifier.kind,
             "scored_on": self.scored_on,
             "trained_on": self._trained_on,
         }
+        if self.stream.unsupervised:
+            facts["matching"] = self._matching
+            facts["threshold"] = self.settings.threshold or self.method.threshold
+        if self.stream.calibrate:
+            new = [b["unique_seen"] > a["unique_seen"] for a, b in pairwise(steps)]
+            best = novelty.calibrate([step["distance"] for step in steps[1:]], new)
+            facts["calibration"] = best and dict(zip(("threshold", "f1"), best, strict=True))
+        return facts

@@ -20,7 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_DATA = "A folder of class folders, or tfds:NAME."
+_DATA = "A folder of class folders, a CRIB render, or tfds:NAME."
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="The model's folder.")]
 Data = Annotated[str, typer.Argument(metavar="DATA", help=_DATA)]
 Assignments = Annotated[
@@ -63,17 +63,45 @@ def _settings(assignments: list[str] | None, method: str | None = None) -> dict[
 
 
 @app.command()
+def demo(
+    out: Annotated[str, typer.Option(metavar="RUN", help="The folder for the results.")] = (
+        "runs/demo"
+    ),
+) -> None:
+    """Learn a small sample of rendered toys with iCaRL and with a learner that forgets."""
+    with jaxinc.show_progress():
+        runs = jaxinc.run_demo(out)
+    toys = next(iter(runs.values()))["classes"]
+    rows: dict[str, list[str]] = {"": list(runs)}
+    for slot, toy in enumerate(toys):
+        rows[toy] = [percent(results["matrix"][-1][slot]) for results in runs.values()]
+    for title, key in ("all toys", "last"), ("forgetting", "forgetting"):
+        rows[title] = [percent(results[key]) for results in runs.values()]
+    _say("Accuracy on new views after the last exposure, the toys in the order that they came:")
+    _table({title: "".join(f"{cell:>10}" for cell in row) for title, row in rows.items()}, "  ")
+    _say(f"The frames, results and models are in {out}.")
+
+
+@app.command()
 def learn(
     model: Model,
     data: Data,
     assignments: Assignments = None,
     method: Method = None,
     split: Split = None,
+    unsupervised: Annotated[
+        bool, typer.Option("--unsupervised", help="DATA is one clip of one object, with no label.")
+    ] = False,
 ) -> None:
     """Create MODEL, or teach it what is new in DATA. A new model's method defaults to ridge."""
     settings = _settings(assignments, method)
+    if unsupervised and split:
+        raise jaxinc.UserError("one clip has no splits: drop --split or --unsupervised")
     with jaxinc.show_progress():
-        done = jaxinc.learn(model, data, method=method, split=split, settings=settings)
+        if unsupervised:
+            done = jaxinc.learn_unsupervised(model, data, method=method, settings=settings)
+        else:
+            done = jaxinc.learn(model, data, method=method, split=split, settings=settings)
     classes = plural(len(done.classes), "class")
     if done.created:
         _say(f"created {model}: {classes} from {plural(done.images, 'image')}")
@@ -88,6 +116,13 @@ def learn(
         for name in done.classes_before:
             if name not in done.classes:
                 _say(f"dropped {name}: all of its images have moved")
+    if decision := done.decision:
+        _say(f"{'a new' if decision.new else 'a known'} object: {decision.label}")
+        if decision.distance is not None:
+            _say(
+                f"  {decision.distance:.3f} from {decision.nearest}; "
+                f"an object is new beyond threshold={decision.threshold}"
+            )
 
 
 @app.command()
@@ -143,16 +178,18 @@ def run(
         results = jaxinc.run(preset, data[0], out, method=method, split=split, settings=settings)
     steps = plural(len(results["steps"]), "step")
     _say(f"{results['method']}, {results['classifier']} classifier, {steps}")
-    _table(
-        {
-            "last accuracy": percent(results["last"]),
-            "average accuracy": percent(results["average"]),
-            "forgetting": percent(results["forgetting"]),
-            "scored on": results["scored_on"],
-            "results": os.path.join(out, "results.json"),
-        },
-        "  ",
-    )
+    rows = {
+        "last accuracy": percent(results["last"]),
+        "average accuracy": percent(results["average"]),
+        "forgetting": percent(results["forgetting"]),
+        "scored on": results["scored_on"],
+    }
+    if "matching" in results:
+        counts = "{unique_seen} seen, {learner_count} by the learner's own count"
+        rows["objects"] = counts.format(**results["steps"][-1])
+    if best := results.get("calibration"):
+        rows["calibration"] = "threshold={threshold:.4f}, with an F1 of {f1:.2f}".format(**best)
+    _table(rows | {"results": os.path.join(out, "results.json")}, "  ")
 
 
 @app.command()

@@ -20,20 +20,21 @@ _DETECTION_FOLDERS = {"images", "jpegimages", "image_2"}
 _Tree = dict[str, list[Path]]  # a folder's subfolders, each with all the images below it
 
 
-def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+def walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """The files below `folder` in sorted order, without the litter of operating systems."""
     if folder.resolve() in ancestors:  # a link back up the tree
         return
     ancestors |= {folder.resolve()}
     for path in sorted(folder.iterdir(), key=lambda path: class_name(path.name)):
         if not path.name.startswith(".") and path.name.lower() not in _CLUTTER:
-            yield from _walk(path, ancestors) if path.is_dir() else [path]
+            yield from walk(path, ancestors) if path.is_dir() else [path]
 
 
 def _scan(folder: Path) -> tuple[list[Path], list[Path]]:
     """The images at or below `folder` in sorted order, and the other files in its subfolders."""
     images: list[Path] = []
     others: list[Path] = []
-    for path in _walk(folder, frozenset()):
+    for path in walk(folder):
         (images if path.suffix.lower() in _SUFFIXES else others).append(path)
     if not images:
         raise UserError(f"{folder} holds no images: check the path")
@@ -45,9 +46,9 @@ def _left_out(paths: list[Path], noun: str, reason: str) -> None:
         log.warning("left out %s %s, such as %s", plural(len(paths), noun), reason, paths[0])
 
 
-def find_images(folder: Path) -> list[Path]:
+def find_images(folder: Path, quietly: bool = False) -> list[Path]:
     images, others = _scan(folder)
-    _left_out(others, "file", "of other types")
+    _left_out([] if quietly else others, "file", "of other types")
     return images
 
 

@@ -3,8 +3,11 @@
 import hashlib
 import io
 from abc import ABC, abstractmethod
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import PIL.Image
@@ -18,6 +21,11 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG200
 
 def _hash(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:DIGEST_BYTES]
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_name_prefix="jaxinc-decode")
 
 
 class Image(ABC):
@@ -34,6 +42,12 @@ class Image(ABC):
     @abstractmethod
     def pixels(self, size: int) -> np.ndarray:
         """The whole picture stretched to [size, size, 3], uint8."""
+
+    @classmethod
+    def many(cls, images: Sequence[Self], size: int) -> Iterator[np.ndarray]:
+        """The pixels of each image, decoded in parallel and in bounded memory."""
+        for start in range(0, len(images), 256):
+            yield from _threads().map(lambda image: image.pixels(size), images[start : start + 256])
 
 
 class EncodedImage(Image):

@@ -1,8 +1,6 @@
-"""Many images at once: checked, hashed and decoded in threads, in bounded memory."""
+"""Many images at once: checked, hashed and decoded in parallel, in bounded memory."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -18,23 +16,20 @@ T = TypeVar("T")
 RESIDENT_BYTES = 1 << 30  # a step with more pixels than this is decoded anew in each epoch
 
 
-@cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_name_prefix="jaxinc-decode")
-
-
 def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def _each(function: Callable[[Image], T], images: Sequence[Image]) -> Iterator[T]:
-    for chunk in chunks(images, 256):
-        yield from _threads().map(function, chunk)
+def _each(images: Sequence[Image], size: int) -> Iterator[np.ndarray]:
+    """The pixels of each image. Each kind of image decodes its own in bulk."""
+    kinds = {type(image) for image in images}
+    streams = {kind: kind.many([i for i in images if type(i) is kind], size) for kind in kinds}
+    return (next(streams[type(image)]) for image in images)
 
 
 def decode(images: Sequence[Image], size: int) -> np.ndarray:
     """uint8 [n, size, size, 3]."""
-    return np.stack(list(_each(lambda image: image.pixels(size), images)))
+    return np.stack(list(_each(images, size)))
 
 
 def digests(images: Sequence[Image]) -> list[bytes]:
@@ -44,16 +39,14 @@ def digests(images: Sequence[Image]) -> list[bytes]:
 def verify(examples: Iterable[Example]) -> None:
     """Decode every image once, so that a damaged one is named before any work is done."""
     images = [image for e in examples for image in (e.image, e.negative) if image is not None]
-    for _ in track(_each(lambda image: image.pixels(1), images), "checking", len(images)):
+    for _ in track(_each(images, 1), "checking", len(images)):
         pass
 
 
 def in_memory(images: Sequence[Image], size: int) -> list[Image]:
     """Copies at `size` that keep their digests and no longer need their source."""
-    pixels = _each(lambda image: image.pixels(size).copy(), images)
-    return [
-        ArrayImage(p, image.name, image.digest) for image, p in zip(images, pixels, strict=True)
-    ]
+    pairs = zip(images, _each(images, size), strict=True)
+    return [ArrayImage(pixels.copy(), image.name, image.digest) for image, pixels in pairs]
 
 
 def resident(images: Sequence[Image], size: int) -> Sequence[Image]:

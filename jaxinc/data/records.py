@@ -14,8 +14,9 @@ UNSPLIT = "all"  # the one split of data that has none
 @dataclass(frozen=True)
 class Example:
     image: Image
-    label: str | None  # None for a negative sample, which shows no class
+    label: str | None  # None for an unlabelled frame, and for a negative sample
     negative: Image | None = None  # a patch of the same frame that misses the object
+    clip: str | None = None  # names the sequence of frames that it belongs to
 
 
 def class_name(label: object) -> str:
@@ -30,6 +31,15 @@ def by_class(examples: Iterable[Example]) -> dict[str, list[Example]]:
         if example.label is not None:
             groups.setdefault(example.label, []).append(example)
     return dict(sorted(groups.items()))
+
+
+def by_clip(examples: Iterable[Example]) -> list[list[Example]]:
+    """The frames of each clip, the clips in the order given. Empty unless these are clips."""
+    clips: dict[str, list[Example]] = {}
+    for example in examples:
+        if example.clip is not None:
+            clips.setdefault(example.clip, []).append(example)
+    return list(clips.values())
 
 
 def split_role(name: str) -> str | None:

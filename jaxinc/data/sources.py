@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import PIL.Image
 
+from jaxinc.data.crib import BOXES, cropped, is_crib, read_clip, read_crib
 from jaxinc.data.folders import find_images, read_class_folders
 from jaxinc.data.images import ArrayImage, FileImage, Image
 from jaxinc.data.records import UNSPLIT, Dataset, Example, class_name
@@ -22,17 +23,17 @@ Pictures: TypeAlias = PathLike | np.ndarray | PIL.Image.Image | Iterable[Any]
 
 
 def open_dataset(data: Data) -> Dataset:
-    """Class folders, `tfds:NAME`, columns in memory, or a mapping from split to columns."""
+    """Class folders, CRIB, `tfds:NAME`, columns in memory, or a mapping from split to columns."""
     if isinstance(data, str) and data.startswith("tfds:"):
         if not (find_spec("tensorflow") and find_spec("tensorflow_datasets")):
-            raise UserError(f"{data} needs TensorFlow Datasets: install jaxinc's `tfds` extra")
+            raise UserError(f"{data} needs TensorFlow Datasets: install tensorflow-datasets")
         from jaxinc.data.tfds import read_tfds
 
         return read_tfds(data.removeprefix("tfds:"))
     if isinstance(data, str | os.PathLike):
         if not Path(data).is_dir():
             raise UserError(f"{data} is not a folder: pass a folder of class folders, or tfds:NAME")
-        return read_class_folders(Path(data))
+        return read_crib(Path(data)) if is_crib(Path(data)) else read_class_folders(Path(data))
     splits = data if isinstance(data, Mapping) else {UNSPLIT: data}
     return Dataset("the data", "arrays", {name: _rows(part) for name, part in splits.items()})
 
@@ -86,4 +87,20 @@ def open_images(pictures: Pictures) -> list[Image]:
             images += map(FileImage, find_images(Path(item)))
         else:
             images.append(_image(item, f"images[{row}]"))
-    return images
+    return cropped(images)
+
+
+def open_clip(frames: Pictures) -> list[Example]:
+    """The frames of one exposure, without labels; with negatives if they have boxes."""
+    if isinstance(frames, str | os.PathLike) and Path(frames).is_dir():
+        folders = {path.parent for path in find_images(Path(frames), quietly=True)}
+        if len(folders) > 1:
+            raise UserError(
+                f"{frames} has images in {len(folders)} folders: pass one clip of one object, "
+                f"such as {min(folders)}"
+            )
+        if (min(folders) / BOXES).exists():
+            return read_clip(min(folders))
+    if not (images := open_images(frames)):
+        raise UserError("there are no frames: pass one clip of one object")
+    return [Example(image, None) for image in images]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -9,9 +10,10 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from jaxinc.config import Config, suggest
-from jaxinc.data.records import Example, by_class, class_name
+from jaxinc.data.records import Example, by_class, by_clip, class_name
 from jaxinc.errors import UserError
 from jaxinc.seeds import generator
+from jaxinc.text import plural
 
 _Names = Annotated[tuple[str, ...], Field(min_length=1)]
 
@@ -22,13 +24,19 @@ class Stream(Config):
     base: PositiveInt | None = None  # classes in the first step, if not `per_step`
     per_step: PositiveInt = 1
     repeats: PositiveInt = 1  # exposures of each step, all shuffled together
-    steps: Annotated[tuple[_Names, ...], Field(min_length=1)] | None = None  # replaces the above
+    # Replaces the above: the classes of each step, or a file with one step's class on each line.
+    steps: Annotated[tuple[_Names, ...], Field(min_length=1)] | str | None = None
     images: PositiveInt | None = None  # drawn with replacement, per class and exposure; else all
     validation: Annotated[float, Field(ge=0, lt=1)] = 0  # score on this share of the training set
     holdout: Annotated[float, Field(gt=0, lt=1)] = 0.2  # the test share, where data has no test set
+    unsupervised: bool = False  # the learner gets no labels
+    calibrate: bool = False  # find the `threshold` for an unsupervised run on other objects
 
     def schedule(self, available: Sequence[str], seed: int) -> list[list[str]]:
         """The classes of each step. They depend on the seed, and never on the method."""
+        if isinstance(self.steps, str):
+            lines = _lines(self.steps, "steps", "[[a, list], [of], [lists]]")
+            return [_checked([line], available, self.steps) for line in lines]
         if self.steps is not None:
             return [_checked(step, available, "stream.steps") for step in self.steps]
         order = self._order(sorted(available), seed)[: self.classes]
@@ -52,32 +60,50 @@ class Stream(Config):
             return [names[i] for i in generator(seed, "order").permutation(len(names))]
         if self.order == "icarl":  # the shuffle in iCaRL's CIFAR-100 script
             return [names[i] for i in np.random.RandomState(1993).permutation(len(names))]
-        try:
-            lines = Path(self.order).read_text(encoding="utf-8-sig").splitlines()
-        except (OSError, UnicodeError) as error:
-            raise UserError(
-                f"stream.order={self.order} ({getattr(error, 'strerror', error)}): use random, "
-                "sorted, icarl, [a, list], or a UTF-8 file with a class on each line"
-            ) from error
-        return _checked([line.strip() for line in lines if line.strip()], names, self.order)
+        lines = _lines(self.order, "order", "random, sorted, icarl, [a, list]")
+        return _checked(lines, names, self.order)
 
-    def exposure(
-        self, pool: Mapping[str, Sequence[Example]], classes: Sequence[str], seed: int, step: int
-    ) -> list[Example]:
-        """The images that `step` shows of its `classes`."""
-        if self.images is None:
-            return [example for name in classes for example in pool[name]]
+    def exposures(
+        self, pool: Mapping[str, Sequence[Example]], schedule: Sequence[Sequence[str]], seed: int
+    ) -> list[list[Example]]:
+        """The images that each step shows. Where a class has clips, it shows the next one."""
+        clips = {name: by_clip(examples) for name, examples in pool.items()}
+        for name, count in Counter(chain(*schedule)).items():
+            if 0 < len(clips[name]) < count:
+                raise UserError(
+                    f"the stream shows {name} {count} times, but it has only "
+                    f"{plural(len(clips[name]), 'clip')} to train on: "
+                    "render more --exposures, or lower stream.repeats"
+                )
+
+        def shown(name: str, step: int) -> Sequence[Example]:
+            offered = clips[name].pop(0) if clips[name] else pool[name]
+            if self.images is None:
+                return offered
+            draws = generator(seed, "draw", step, name).choice(len(offered), self.images)
+            return [offered[index] for index in draws]
+
         return [
-            pool[name][index]
-            for name in classes
-            for index in generator(seed, "draw", step, name).choice(len(pool[name]), self.images)
+            [example for name in names for example in shown(name, step)]
+            for step, names in enumerate(schedule)
         ]
+
+
+def _lines(path: str, key: str, alternatives: str) -> list[str]:
+    try:
+        lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, UnicodeError) as error:
+        raise UserError(
+            f"stream.{key}={path} ({getattr(error, 'strerror', error)}): use {alternatives}, "
+            "or a UTF-8 file with a class on each line"
+        ) from error
+    if not (names := [line.strip() for line in lines if line.strip()]):
+        raise UserError(f"{path} names no class: write one on each line")
+    return names
 
 
 def _checked(given: Sequence[str], available: Sequence[str], origin: str) -> list[str]:
     names = Counter(map(class_name, given))
-    if not names:
-        raise UserError(f"{origin} names no class: write one on each line")
     for name, count in names.items():
         if name not in available:
             raise UserError(f"{origin}: the data has no class {name}: {suggest(name, available)}")
@@ -89,12 +115,16 @@ def _checked(given: Sequence[str], available: Sequence[str], origin: str) -> lis
 def hold_out(
     examples: Sequence[Example], share: float, seed: int, purpose: str
 ) -> tuple[list[Example], list[Example]]:
-    """The examples to keep and those held out: `share` of each class, and one on each side."""
+    """The examples to keep and those held out: `share` of each class, and one on each side.
+
+    A clip stays whole, since neighbouring frames are all but the same picture.
+    """
     kept: list[Example] = []
     held: list[Example] = []
     for name, members in by_class(examples).items():
-        count = min(max(round(share * len(members)), 1), len(members) - 1)
-        ranks = generator(seed, purpose, name).permutation(len(members))
-        for rank, example in zip(ranks, members, strict=True):
-            (held if rank < count else kept).append(example)
+        units = by_clip(members) or [[example] for example in members]
+        count = min(max(round(share * len(units)), 1), len(units) - 1)
+        ranks = generator(seed, purpose, name).permutation(len(units))
+        for rank, unit in zip(ranks, units, strict=True):
+            (held if rank < count else kept).extend(unit)
     return kept, held

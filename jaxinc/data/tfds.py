@@ -12,9 +12,10 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import tensorflow as tf
 import tensorflow_datasets as tfds
 
+import jaxinc.data.crib_tfds
+import jaxinc.data.tensorflow_cpu  # noqa: F401
 from jaxinc.data.images import EncodedImage
 from jaxinc.data.records import Dataset, Example, class_name
 from jaxinc.errors import UserError
@@ -86,8 +87,6 @@ def _feature(info: Any, kind: type, usual: str) -> str:
 
 def read_tfds(name: str) -> Dataset:
     """The data set `name`, prepared in TFDS_DATA_DIR if it is not there yet."""
-    with contextlib.suppress(RuntimeError):  # raised if the caller's TensorFlow is already running
-        tf.config.set_visible_devices([], "GPU")  # or it would take the memory that JAX needs
     try:
         builder = tfds.builder(name)
         image = _feature(builder.info, tfds.features.Image, "image")

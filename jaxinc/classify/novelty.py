@@ -1,0 +1,76 @@
+"""Learning without labels: does an exposure show a new object, or one that the model knows?
+
+The paper's rule was not released, so this one is ours. Take the exposure's mean unit feature, and
+its distance on the unit sphere to the nearest class mean. Beyond a threshold the object is new.
+"""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxinc.classify import memory
+from jaxinc.classify.classifiers import NearestMean, unit
+from jaxinc.classify.method import Method
+from jaxinc.classify.model import Model
+from jaxinc.classify.ridge import RidgeClassifier, expand
+from jaxinc.data.images import Image
+from jaxinc.errors import UserError
+
+
+class Decision(NamedTuple):
+    label: str  # the learner's own name for the object
+    new: bool
+    nearest: str | None  # None, like `distance`, while the model knows nothing
+    distance: float | None
+    threshold: float
+
+
+def require_means(name: str, method: Method) -> None:
+    if method.threshold is None:
+        raise UserError(
+            f"{name} keeps no class means to tell a new object from a known one: "
+            "use icarl-nd, icarl-d, e2eil-nd, e2eil-d, ncm or ridge"
+        )
+
+
+def nearest_class(model: Model, images: Sequence[Image]) -> tuple[str, float]:
+    """The class whose mean is nearest to that of `images`, and the distance: from 0 to 2."""
+
+    def features(images: Sequence[Image], mirror: bool = False) -> np.ndarray:
+        return np.concatenate(list(model.feature_batches(images, mirror)))
+
+    vectors, means = unit(features(images)), model.classifier
+    if isinstance(means, RidgeClassifier):  # its sums are of the random features
+        vectors = expand(vectors, means.projection)
+    elif not isinstance(means, NearestMean):
+        means = memory.mean_of_exemplars(model.memory, model.classes, features)
+    distances = np.linalg.norm(unit(means.sums) - unit(vectors.mean(0, keepdims=True)), axis=1)
+    return model.classes[distances.argmin()], float(distances.min())
+
+
+def decide(model: Model, method: Method, images: Sequence[Image]) -> Decision:
+    threshold = model.settings.threshold or method.threshold
+    assert threshold is not None
+    nearest, distance = nearest_class(model, images) if model.classes else (None, None)
+    if nearest is not None and distance is not None and distance <= threshold:
+        return Decision(nearest, False, nearest, distance, threshold)
+    names = (f"object-{number}" for number in count(len(model.classes) + 1))
+    label = next(name for name in names if name not in model.classes)
+    return Decision(label, True, nearest, distance, threshold)
+
+
+def calibrate(distances: Sequence[float], new: Sequence[bool]) -> tuple[float, float] | None:
+    """The threshold with the best F1 for "new", midway between two distances, and that F1.
+
+    None unless both kinds of exposure occur.
+    """
+    values, truth = np.asarray(distances, float), np.asarray(new, bool)
+    levels = np.unique(values)
+    if truth.all() or not truth.any() or len(levels) < 2:
+        return None
+    thresholds = (levels[1:] + levels[:-1]) / 2
+    called = values[None] > thresholds[:, None]
+    scores = 2 * (called & truth[None]).sum(1) / (called.sum(1) + truth.sum())
+    return float(thresholds[scores.argmax()]), float(scores.max())

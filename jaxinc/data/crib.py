@@ -1,0 +1,181 @@
+"""CRIB data: clips of frames beside a `bboxes.npy`. docs/crib-data.md describes the tree."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import PIL.ExifTags
+import PIL.Image
+
+from jaxinc.data.folders import walk
+from jaxinc.data.images import FileImage, Image
+from jaxinc.data.patches import Box, Frame, Patch, negative_box
+from jaxinc.data.records import UNSPLIT, Dataset, Example, class_name
+from jaxinc.errors import UserError
+from jaxinc.seeds import generator
+from jaxinc.text import plural
+
+FORMAT = 1
+BOXES = "bboxes.npy"
+_MANIFEST = "crib.json"
+_SPLITS = {
+    "train_data": "train",
+    "render_data": "train",
+    "test_data": "test",
+    "pose_list_data": "poses",
+}
+_SUFFIXES = ".png", ".jpg", ".jpeg"
+_DEPTH = 4  # split, category, object, exposure
+
+
+def is_crib(root: Path) -> bool:
+    patterns = _MANIFEST, *("[!.]*/" * depth + BOXES for depth in range(_DEPTH + 1))
+    return any(any(root.glob(pattern)) for pattern in patterns)
+
+
+def read_crib(root: Path) -> Dataset:
+    """A whole tree, or any folder in one: a split, an object or a single clip."""
+    folders = [root / name for name in _SPLITS if (root / name).is_dir()]
+    _check_manifest(root)
+    if folders:
+        splits = {_SPLITS[folder.name]: _read_clips(folder, ()) for folder in folders}
+        if len(splits) < len(folders):
+            raise UserError(f"{root} has both train_data and render_data: pass one of them as DATA")
+        return Dataset(str(root), "crib", splits)
+
+    full = Path(os.path.abspath(root))
+    split = next((up for up in (full, *full.parents)[:_DEPTH] if up.name in _SPLITS), full)
+    if (split / BOXES).exists():
+        raise UserError(
+            f"{root} is a clip without a class: arrange CLASS/CLIP/frames and pass the folder "
+            "above the classes, or learn it with --unsupervised"
+        )
+    _check_manifest(split.parent)
+    return Dataset(str(root), "crib", {UNSPLIT: _read_clips(root, full.relative_to(split).parts)})
+
+
+def _check_manifest(root: Path) -> None:
+    """The original generator writes none."""
+    if not (path := root / _MANIFEST).exists():
+        return
+    try:
+        manifest = json.loads(path.read_bytes())
+        if manifest["crib"] > FORMAT:
+            raise UserError(f"{root} has format {manifest['crib']}: upgrade jaxinc to read it")
+        if manifest["settings"]["scenes"]:
+            raise UserError(f"{root} holds scenes for detection: render it without scenes=")
+        if not manifest["finished"]:
+            raise UserError(f"{root} is not finished: run its `jaxinc render` command again")
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged: restore it, or render the data again") from error
+
+
+def _natural(name: str) -> list[str | int]:
+    """Sorts 2 before 10."""
+    parts = re.split(r"(\d+)", class_name(name))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def _read_clips(folder: Path, above: tuple[str, ...]) -> list[Example]:
+    """The frames below `folder`, which lies at `above` in its split.
+
+    A class's clips come in the order in which to show them: every instance's first exposure, then
+    every instance's second.
+    """
+    clips = {
+        (*above, *path.parent.relative_to(folder).parts): path.parent
+        for path in walk(folder)
+        if path.name == BOXES or path.suffix.lower() in _SUFFIXES
+    }
+    clips.pop((), None)  # a picture beside the classes belongs to none
+
+    def turn(place: tuple[str, ...]) -> tuple[str, list[str | int], list[str | int]]:
+        return class_name(place[0]), _natural(place[-1]), _natural("/".join(place))
+
+    return [
+        example
+        for place in sorted(clips, key=turn)
+        for example in read_clip(clips[place], class_name(place[0]), "/".join(place))
+    ]
+
+
+def read_clip(folder: Path, label: str | None = None, clip: str | None = None) -> list[Example]:
+    """Each frame's positive patch, with its negative."""
+    return [
+        Example(Patch(frame), label, frame.negative and Patch(frame, negative=True), clip)
+        for frame in _read_frames(folder)
+    ]
+
+
+def _read_frames(folder: Path) -> list[Frame]:
+    paths = [
+        path for path in walk(folder) if path.parent == folder and path.suffix.lower() in _SUFFIXES
+    ]
+    paths.sort(key=lambda path: _natural(path.name))
+    frames = []
+    for index, (path, box) in enumerate(zip(paths, _boxes(folder, len(paths)), strict=True)):
+        width, height = _size(path)
+        if box.right > width or box.bottom > height:
+            raise UserError(
+                f"row {index} of {folder / BOXES} reaches outside {path.name}, which is {width} × "
+                f"{height}: write x_min, x_max, y_min, y_max in pixels from 0, the maxima included"
+            )
+        negative = negative_box(box, width, height, generator(0, "negative", index, *box))
+        frames.append(Frame(FileImage(path), box, negative))
+    return frames
+
+
+def _boxes(folder: Path, frames: int) -> list[Box]:
+    path = folder / BOXES
+    try:
+        rows = np.load(path).astype(float)
+    except (OSError, ValueError, EOFError, AttributeError) as error:
+        fault = "damaged" if path.exists() else "missing"
+        raise UserError(f"{path} is {fault}: restore it, or render the clip again") from error
+    if rows.shape != (frames, 4) or not frames:
+        raise UserError(
+            f"{path} has shape {rows.shape} for {plural(frames, 'frame')}: "
+            "it needs a row of 4 numbers for each PNG or JPEG beside it"
+        )
+    if not (filled := rows.any(1)).all():
+        raise UserError(
+            f"{path} has all-zero boxes, from row {filled.argmin()}, as the original generator "
+            "wrote before November 2020: render the clip again"
+        )
+    sound = np.isfinite(rows).all(1) & (rows >= 0).all(1) & (rows[:, ::2] <= rows[:, 1::2]).all(1)
+    if not sound.all():
+        raise UserError(
+            f"row {sound.argmin()} of {path} is not a box: write x_min, x_max, y_min, y_max"
+        )
+    return [Box(int(x1), int(y1), int(x2) + 1, int(y2) + 1) for x1, x2, y1, y2 in rows]
+
+
+def _size(path: Path) -> tuple[int, int]:
+    try:
+        with PIL.Image.open(path, formats=("PNG", "JPEG")) as picture:
+            exif = picture.getexif() if "exif" in picture.info else {}
+            if exif.get(PIL.ExifTags.Base.Orientation, 1) > 1:
+                raise UserError(f"{path} has an EXIF rotation, unlike its box: save it upright")
+            return picture.size
+    except (OSError, PIL.Image.DecompressionBombError) as error:
+        raise UserError(f"{path} is damaged, or not PNG or JPEG: replace it") from error
+
+
+def cropped(images: Iterable[Image]) -> list[Image]:
+    """The images, with each file that is a clip's frame cut to its box, as in training."""
+
+    @cache
+    def frames(folder: Path) -> dict[str, Frame]:
+        clip = _read_frames(folder) if (folder / BOXES).exists() else []
+        return {Path(frame.file.name).name: frame for frame in clip}
+
+    def crop(file: FileImage) -> Image:
+        frame = frames(Path(file.name).parent).get(Path(file.name).name)
+        return Patch(replace(frame, file=file)) if frame else file
+
+    return [crop(image) if isinstance(image, FileImage) else image for image in images]

@@ -1,0 +1,10 @@
+"""TensorFlow as a reader of data. Import it from here, so that it leaves the GPU to JAX."""
+
+import contextlib
+
+import tensorflow as tf
+
+__all__ = ["tf"]
+
+with contextlib.suppress(RuntimeError):  # raised if the caller's TensorFlow is already running
+    tf.config.set_visible_devices([], "GPU")

@@ -1,0 +1,154 @@
+import json
+import shutil
+
+import numpy as np
+import PIL.Image
+import pytest
+import toy
+
+import jaxinc
+from jaxinc import UserError
+from jaxinc.data.loading import decode
+from jaxinc.data.patches import Box, negative_box
+from jaxinc.data.records import by_class, by_clip
+from jaxinc.data.sources import open_dataset
+from jaxinc.data.streams import Stream, hold_out
+
+
+@pytest.mark.parametrize("size", [4, 20])
+@pytest.mark.parametrize("suffix", ["png", "jpg"])
+def test_patches_are_pillows_crops(tmp_path, size, suffix):
+    clip = toy.clip(tmp_path / "train_data/red/0", "red", 0)
+    for path in sorted(clip.glob("*.png")) if suffix == "jpg" else ():
+        PIL.Image.open(path).save(path.with_suffix(".jpg"))
+        path.unlink()
+    examples = open_dataset(tmp_path).select("train")
+    images = [e.image for e in examples] + [e.negative for e in examples]
+    boxes = [(x1, y1, x2 + 1, y2 + 1) for x1, x2, y1, y2 in np.load(clip / "bboxes.npy")]
+    boxes += [e.negative.frame.negative for e in examples]
+    for got, image, box in zip(decode(images, size), images, boxes, strict=True):
+        want = PIL.Image.open(image.name).crop(box).resize((size, size), PIL.Image.BILINEAR)
+        np.testing.assert_allclose(got.astype(int), want, atol=1)
+    assert decode(images[:4], size)[..., 0].mean() > 160 > decode(images[4:], size)[..., 0].mean()
+    assert len({image.digest for image in images}) == 8
+
+
+def test_a_negative_misses_the_object_and_is_never_a_sliver():
+    rng, corners = np.random.default_rng(0), set()
+    for _ in range(2000):
+        width, height = rng.integers(2, 300, 2)
+        (left, right), (top, bottom) = (
+            np.sort(rng.choice(n + 1, 2, False)) for n in (width, height)
+        )
+        patch = negative_box(Box(left, top, right, bottom), width, height, rng)
+        if patch is None:
+            assert (right - left, bottom - top) == (width, height)
+            continue
+        assert 0 <= patch.left < patch.right <= width and 0 <= patch.top < patch.bottom <= height
+        sides = patch.right <= left, patch.left >= right, patch.bottom <= top, patch.top >= bottom
+        assert any(sides) and 0.5 <= (patch.right - patch.left) / (patch.bottom - patch.top) <= 2
+        corners.add(sides)
+    assert len(corners) == 8
+    assert negative_box(Box(0, 0, 9, 7), 9, 7, rng) is None
+
+
+def test_the_original_generators_trees(tmp_path):
+    root = toy.crib(tmp_path, ["red", "007"], 11, train="render_data")
+    toy.clip(root / "pose_list_data/red", "red", 50)
+    (root / "render_data/red/0/._0000.png").write_text("litter")
+    facts = jaxinc.inspect(root)
+    assert facts["format"] == "crib" and facts["classes"] == {"007": 48, "red": 52}
+    assert facts["clips"] == {"train": 22, "test": 2, "poses": 1} and facts["boxes"] == 100
+    clips = by_clip(by_class(open_dataset(root).select("train"))["red"])
+    assert [clip[0].clip for clip in clips] == [f"red/{number}" for number in range(11)]
+
+
+def test_any_folder_of_a_tree_keeps_its_classes(tmp_path, monkeypatch):
+    root = toy.crib(tmp_path, ["red", "blue"])
+    monkeypatch.chdir(root / "train_data/red/1")
+    assert jaxinc.inspect(root / "test_data")["classes"] == {"blue": 4, "red": 4}
+    assert jaxinc.inspect(root / "train_data/red")["classes"] == {"red": 8}
+    assert jaxinc.inspect(".")["classes"] == {"red": 4}
+    shutil.copytree(".", root / "elsewhere")
+    with pytest.raises(UserError, match="--unsupervised"):
+        jaxinc.inspect(root / "elsewhere")
+
+
+def boxes(change):
+    return lambda clip: np.save(clip / "bboxes.npy", change(np.load(clip / "bboxes.npy")))
+
+
+def manifest(**entries):
+    whole = {"crib": 1, "finished": True, "settings": {"scenes": 0}} | entries
+    return lambda clip: (clip.parents[2] / "crib.json").write_text(json.dumps(whole))
+
+
+def rotated(clip):
+    exif = PIL.Image.Exif()
+    exif[274] = 6
+    PIL.Image.open(clip / "0001.png").save(clip / "0001.png", exif=exif)
+
+
+def truncated(clip):
+    (clip / "0002.png").write_bytes((clip / "0002.png").read_bytes()[:500])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (boxes(np.zeros_like), "all-zero"),
+        (boxes(lambda rows: rows * [[1], [1], [0], [1]]), "all-zero boxes, from row 2"),
+        (boxes(lambda rows: rows[:3]), "for 4 frames"),
+        (boxes(lambda rows: rows[:, ::-1]), "not a box"),
+        (boxes(lambda rows: rows * np.nan), "not a box"),
+        (boxes(lambda rows: rows + 30), "outside 0000.png"),
+        (lambda clip: (clip / "bboxes.npy").unlink(), "bboxes.npy is missing"),
+        (lambda clip: (clip / "bboxes.npy").write_text("?"), "bboxes.npy is damaged"),
+        (lambda clip: (clip / "0001.png").write_text("?"), "0001.png is damaged"),
+        (truncated, "0002.png is damaged"),
+        (rotated, "0001.png has an EXIF rotation"),
+        (manifest(finished=False), "not finished"),
+        (manifest(crib=2), "upgrade"),
+        (manifest(settings={"scenes": 5}), "detection"),
+        (lambda clip: shutil.copytree(clip, clip.parents[2] / "render_data/red/0"), "both"),
+    ],
+)
+def test_a_faulty_tree_is_refused_by_name(tmp_path, spoil, message):
+    spoil(toy.crib(tmp_path / "crib", ["red"]) / "train_data/red/1")
+    with pytest.raises(UserError, match=message):
+        jaxinc.learn(tmp_path / "m", tmp_path / "crib", settings=toy.SETTINGS)
+    assert not (tmp_path / "m").exists()
+
+
+def test_each_showing_is_a_fresh_clip_and_new_instances_come_first(tmp_path):
+    for number, place in enumerate(["car/a/0", "car/a/1", "car/b/0", "car/b/1", "cup/c/0"]):
+        toy.clip(tmp_path / "train_data" / place, "red", number)
+    pool = by_class(open_dataset(tmp_path).select("train"))
+    (tmp_path / "order.txt").write_bytes(b"\xef\xbb\xbfcar\r\ncup \r\n\r\ncar\r\ncar")
+    stream = Stream(steps=str(tmp_path / "order.txt"))
+    shown = stream.exposures(pool, stream.schedule(list(pool), 0), 0)
+    assert [[e.clip for e in step] for step in shown] == [
+        [place] * 4 for place in ("car/a/0", "cup/c/0", "car/b/0", "car/a/1")
+    ]
+    with pytest.raises(UserError, match="cup 2 times, but it has only 1 clip"):
+        stream.exposures(pool, [["cup"], ["cup"]], 0)
+
+
+def test_holding_out_never_splits_a_clip(tmp_path):
+    examples = open_dataset(toy.crib(tmp_path, ["red", "blue"], 5)).select("train")
+    kept, held = hold_out(examples, 0.2, 0, "validation")
+    assert len(held) == 8 and not {e.clip for e in held} & {e.clip for e in kept}
+
+
+def test_a_run_counts_objects_and_its_model_crops_frames(tmp_path, preset):
+    root, settings = toy.crib(tmp_path / "crib"), {"stream.repeats": 2}
+    results = jaxinc.run(preset, root, tmp_path / "run", method="icarl-nd", settings=settings)
+    order = [step[0] for step in results["schedule"]]
+    seen = [len(set(order[:end])) for end in range(1, 9)]
+    assert [step["unique_seen"] for step in results["steps"]] == seen and results["last"] == 1
+
+    model = jaxinc.load(tmp_path / "run/model")
+    clip = jaxinc.predict(model, root / "test_data/blue")
+    alone = jaxinc.predict(model, root / "test_data/blue/0002.png")
+    assert {row.label for row in clip} == {"blue"}
+    assert alone[0].score == pytest.approx(clip[2].score, abs=1e-5) and alone[0].score > 0.99

@@ -1,0 +1,136 @@
+import itertools
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import toy
+
+import jaxinc
+from jaxinc.classify import novelty
+from jaxinc.classify.trial import ClassificationTrial
+from jaxinc.metrics.accuracy import per_class_accuracy
+from jaxinc.metrics.matching import match_labels
+
+NEAR = 0.1  # the tiny backbone puts a colour's clips well within this, and other colours beyond
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_matching_is_the_best_of_all_assignments(seed):
+    rng = np.random.default_rng(seed)
+    truth = rng.choice(list("abcd")[: rng.integers(1, 5)], 30).tolist()
+    predicted = rng.choice(list("vwxyz")[: rng.integers(1, 6)], 30).tolist()
+
+    def hits(matching):
+        return sum(matching.get(p) == t for t, p in zip(truth, predicted, strict=True))
+
+    best = max(hits(dict(zip("vwxyz", p, strict=True))) for p in itertools.permutations("abcd-"))
+    matching = match_labels(truth, predicted)
+    assert hits(matching) == best and len(set(matching.values())) == len(matching)
+
+
+def test_an_unmatched_object_scores_nothing():
+    truth, predicted = list("aaabb"), list("xxxxx")
+    matching = match_labels(truth, predicted)
+    assert per_class_accuracy(truth, list(map(matching.get, predicted))) == {"a": 1, "b": 0}
+
+
+def test_calibration_takes_the_best_f1():
+    distances, new = [0.1, 0.2, 0.3, 0.4, 0.5, 0.7], [False, False, True, False, True, True]
+    assert novelty.calibrate(distances, new) == pytest.approx((0.25, 6 / 7))
+    assert novelty.calibrate(distances, [True] * 6) is None
+
+
+def test_the_distance_is_between_mean_unit_features():
+    model = toy.taught("ncm", toy.examples(["red", "blue"]))
+
+    def direction(examples):
+        features = np.concatenate(list(model.feature_batches([e.image for e in examples])))
+        mean = (features / np.linalg.norm(features, axis=1, keepdims=True)).mean(0)
+        return mean / np.linalg.norm(mean)
+
+    clip = toy.examples(["green"])
+    want = {
+        n: np.linalg.norm(direction(clip) - direction(toy.examples([n]))) for n in model.classes
+    }
+    name, distance = novelty.nearest_class(model, [e.image for e in clip])
+    assert name == min(want, key=want.get) and distance == pytest.approx(want[name], abs=1e-5)
+
+
+def unsupervised(preset, root, out, order, method="icarl-nd", **settings):
+    stream = {"steps": [[name] for name in order], "unsupervised": True}
+    settings = {"stream": stream, "threshold": NEAR, "lr": 0.001} | settings
+    return jaxinc.run(preset, root, out, method=method, settings=settings)
+
+
+@pytest.mark.parametrize("method", ["icarl-nd", "e2eil-nd", "ncm", "ridge"])
+def test_it_finds_the_objects(tmp_path, preset, method):
+    order = ["red", "blue", "red", "green", "blue"]
+    results = unsupervised(preset, toy.crib(tmp_path / "crib"), tmp_path / "run", order, method)
+    assert [step["label"] for step in results["steps"]] == [f"object-{n}" for n in "12132"]
+    assert [step["learner_count"] for step in results["steps"]] == [1, 2, 2, 3, 3]
+    if method != "e2eil-nd":  # whose head learns nothing at this rate
+        assert results["matching"] == {"object-1": "red", "object-2": "blue", "object-3": "green"}
+        assert results["last"] == 1
+
+
+def test_the_counts_part_when_it_merges_objects(tmp_path, preset):
+    root = toy.crib(tmp_path / "crib")
+    results = unsupervised(preset, root, tmp_path / "run", ["red", "blue"], "ncm", threshold=2)
+    last = results["steps"][-1]
+    assert (last["unique_seen"], last["learner_count"], results["last"]) == (2, 1, 0.5)
+
+
+def test_permuting_the_true_labels_changes_nothing_that_the_learner_does(tmp_path, preset):
+    """The same five clips in the same order, filed rightly, renamed, and shuffled among classes."""
+    colours, runs = ["red", "blue", "red", "green", "blue"], []
+    for index, labels in enumerate([colours, list("zyzxy"), list("aabba")]):
+        root = tmp_path / f"crib{index}"
+        for step, (colour, label) in enumerate(zip(colours, labels, strict=True)):
+            toy.clip(root / "train_data" / label / str(step), colour, step)
+        for label, colour in dict(zip(labels, colours, strict=True)).items():
+            toy.clip(root / "test_data" / label, colour, 9)
+        results = unsupervised(preset, root, root / "run", labels)
+        decisions = [(step["label"], step["distance"]) for step in results["steps"]]
+        runs.append((decisions, jaxinc.load(root / "run/model"), results["last"]))
+    for decisions, model, _ in runs[1:]:
+        assert decisions == runs[0][0]
+        toy.assert_same(model, runs[0][1])
+    assert 1 < len(runs[0][1].classes) < 5  # it took some clips for new, and some for known
+
+
+def test_a_threshold_from_other_objects_serves_and_survives_a_crash(tmp_path, preset, monkeypatch):
+    other = toy.crib(tmp_path / "other", ["red", "green", "blue"], 3)
+
+    def calibrate(out):
+        settings = {"stream.repeats": 3, "stream.calibrate": True}
+        return jaxinc.run(preset, other, tmp_path / out, method="ncm", settings=settings)
+
+    best = calibrate("whole")["calibration"]
+    assert best["f1"] == 1
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        score = ClassificationTrial.evaluate  # the third step is saved, but never recorded
+        patch.setattr(
+            ClassificationTrial, "evaluate", lambda t: 1 / (t.model.steps - 3) and score(t)
+        )
+        calibrate("broken")
+    assert calibrate("broken")["calibration"] == best
+
+    root, order = toy.crib(tmp_path / "crib", ["yellow", "blue"]), ["yellow", "blue"] * 2
+    results = unsupervised(preset, root, tmp_path / "r", order, "ncm", threshold=best["threshold"])
+    assert results["steps"][-1]["learner_count"] == 2
+
+
+def test_a_users_clips(cli):
+    toy.folder(".", ["red", "blue"])
+    toy.folder("later", ["red"], seed=1)
+    boxed = toy.clip("boxed", "blue", 3)
+    learn = "learn", "m", "--unsupervised"
+    assert "a new object: object-1" in cli(*learn, "red", *toy.ARGUMENTS, f"threshold={NEAR}")
+    cli("rename", "m", "object-1", "ball")
+    assert "a new object: object-2" in cli(*learn, "blue")
+    assert "a known object: ball" in cli(*learn, "later/red")
+    assert "a known object: object-2" in cli(*learn, boxed)
+    assert "unchanged" in cli(*learn, "blue")
+    assert json.loads(cli("inspect", "m", "--json"))["classes"] == {"ball": 12, "object-2": 10}
+    assert jaxinc.predict("m", Path("later/red"))[0].label == "ball"
