@@ -20,7 +20,7 @@ demo: install
 	$(BIN)/jaxinc demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check
@@ -59,3 +59,4 @@ sample: install
 
 fixtures: benchmarks/.venv/.installed
 	benchmarks/.venv/bin/python tests/fixtures/record_timm.py
+	benchmarks/.venv/bin/python tests/fixtures/record_torchvision.py

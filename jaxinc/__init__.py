@@ -7,9 +7,6 @@ from jaxinc.errors import UserError
 
 if TYPE_CHECKING:
     from jaxinc.api import (
-        Evaluation,
-        Learned,
-        Prediction,
         evaluate,
         forget,
         inspect,
@@ -21,16 +18,22 @@ if TYPE_CHECKING:
         run,
         undo,
     )
+    from jaxinc.classify.api import Evaluation, Learned, Prediction
     from jaxinc.configs import presets
     from jaxinc.demo import run_demo
+    from jaxinc.detect.api import Detected, Detection, LearnedTask, TaskEvaluation
     from jaxinc.progress import show_progress
     from jaxinc.rendering import Rendered, render
 
 __all__ = [
+    "Detected",
+    "Detection",
     "Evaluation",
     "Learned",
+    "LearnedTask",
     "Prediction",
     "Rendered",
+    "TaskEvaluation",
     "UserError",
     "evaluate",
     "forget",
@@ -48,6 +51,8 @@ __all__ = [
     "undo",
 ]
 _HOMES = {  # of what is not in `api`
+    **dict.fromkeys(("Evaluation", "Learned", "Prediction"), "classify.api"),
+    **dict.fromkeys(("Detected", "Detection", "LearnedTask", "TaskEvaluation"), "detect.api"),
     "Rendered": "rendering",
     "presets": "configs",
     "render": "rendering",

@@ -1,68 +1,57 @@
 """What the commands do, as functions. On a mistake each raises `UserError` and changes nothing."""
 
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxinc.classify import storage
-from jaxinc.classify.lesson import Lesson
-from jaxinc.classify.methods import DEFAULT, METHODS, find_method
+from jaxinc.classify import api as labels
+from jaxinc.classify import methods as label_methods
+from jaxinc.classify import storage as classifiers
 from jaxinc.classify.model import Model
-from jaxinc.classify.novelty import Decision, decide, require_means
-from jaxinc.classify.teaching import afresh, settings_for, teach, unlearned
+from jaxinc.classify.teaching import settings_for
 from jaxinc.classify.trial import ClassificationTrial
 from jaxinc.config import merge, suggest
 from jaxinc.configs import load_preset
-from jaxinc.data.loading import digests, distinct, verify
-from jaxinc.data.patches import Patch
-from jaxinc.data.records import Example, by_class, by_clip
-from jaxinc.data.sources import Data, PathLike, Pictures, open_clip, open_dataset, open_images
+from jaxinc.data.records import BoxedDataset, Dataset
+from jaxinc.data.sources import Data, PathLike, Pictures, open_dataset, open_images
 from jaxinc.data.streams import Stream
+from jaxinc.detect import api as boxes
+from jaxinc.detect import methods as box_methods
+from jaxinc.detect import storage as detectors
+from jaxinc.detect.model import Detector
+from jaxinc.detect.trial import DetectionTrial
+from jaxinc.drawing import save_drawing
 from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
 from jaxinc.experiment import Results, run_experiment
-from jaxinc.metrics.accuracy import mean, per_class_accuracy
 
 
-@dataclass(frozen=True)
-class Learned:
-    """What `learn` did. If `images` is 0, nothing has changed."""
-
-    created: bool
-    classes_before: tuple[str, ...]
-    classes: tuple[str, ...]
-    images: int  # learned in this call, the moved ones among them
-    moved: int  # learned before under another class
-    known: int  # learned before, and passed over
-    decision: Decision | None = None  # of `learn_unsupervised`
+def _detects(store: Store) -> bool:
+    return store.kind() == detectors.KIND
 
 
-@dataclass(frozen=True)
-class Prediction:
-    image: str
-    label: str | None  # None if the score is under `min_score`
-    score: float
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    accuracy: float  # the share of `images` that it labels rightly
-    per_class: dict[str, float]
-    class_mean: float | None  # the mean of `per_class`, which is what `run` reports
-    images: int  # those of the classes that the model knows
-    trained_on: int  # how many of them it has learned
-    unknown_classes: dict[str, int]  # the data's other classes and their images, not scored
-
-
-def load(model: PathLike) -> Model:
+def load(model: PathLike) -> Model | Detector:
     """Read a model once, to pass to many calls of `predict` or `evaluate`."""
-    return storage.load(Store(model)).model
+    store = Store(model)
+    return detectors.load(store).model if _detects(store) else classifiers.load(store).model
 
 
-def _loaded(model: Model | PathLike) -> Model:
-    return model if isinstance(model, Model) else load(model)
+def _loaded(model: Model | Detector | PathLike) -> Model | Detector:
+    return model if isinstance(model, Model | Detector) else load(model)
+
+
+def _other_kind(dataset: Dataset | BoxedDataset) -> UserError:
+    has, kind = (
+        ("no boxes", "detector") if isinstance(dataset, Dataset) else ("boxes", "classifier")
+    )
+    return UserError(f"{dataset.name} has {has}, but the model is a {kind}: use another model")
+
+
+def _only_for_boxes(**options: str | None) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise UserError(f"--{name} is for detection: drop it")
 
 
 def learn(
@@ -71,21 +60,19 @@ def learn(
     *,
     method: str | None = None,
     split: str | None = None,
+    task: str | None = None,
     settings: Mapping[str, Any] | None = None,
-) -> Learned:
+) -> labels.Learned | boxes.LearnedTask:
     """Create the folder `model`, or teach it what `data` holds that it has not learned yet."""
-    lesson = Lesson(model, method, settings or {})
-    examples = distinct(open_dataset(data).select(split, "train"))
-    before, recipe = lesson.model(), lesson.method
-
-    after, new = before, unlearned(before, examples)
-    if new:
-        start, shown = (before, new) if recipe.incremental else (afresh(before, examples), examples)
-        if not recipe.frozen:  # a frozen method reads each image just once, and fails as early
-            verify(shown)
-        after = teach(start, recipe, shown)
-        lesson.save(after)
-    return _learned(lesson, before, after, examples, new)
+    store = Store(model)
+    store.require_room()
+    dataset = open_dataset(data)
+    if store.exists() and _detects(store) != isinstance(dataset, BoxedDataset):
+        raise _other_kind(dataset)
+    if isinstance(dataset, BoxedDataset):
+        return boxes.learn(store, dataset, split, method, settings or {}, task)
+    _only_for_boxes(task=task)
+    return labels.learn(store, dataset, split, method, settings or {})
 
 
 def learn_unsupervised(
@@ -94,96 +81,73 @@ def learn_unsupervised(
     *,
     method: str | None = None,
     settings: Mapping[str, Any] | None = None,
-) -> Learned:
+) -> labels.Learned:
     """Teach `model` one clip of one object, which it takes for a known one or names itself."""
-    lesson = Lesson(model, method, settings or {})
-    require_means(lesson.name, lesson.method)
-    examples = distinct(open_clip(frames))
-    before = lesson.model()
-    new = [example for example in examples if before.seen.get(example.image.digest) is None]
-    if not new:
-        return _learned(lesson, before, before, examples, new)
-    verify(new)
-    # Frames that it has learned keep their class, but help to recognise the clip.
-    decision = decide(before, lesson.method, [example.image for example in examples])
-    after = teach(before, lesson.method, [replace(e, label=decision.label) for e in new])
-    lesson.save(after)
-    return replace(_learned(lesson, before, after, examples, new), decision=decision)
+    store = Store(model)
+    store.require_room()
+    if store.exists() and _detects(store):
+        raise UserError(f"{model} is a detector, which needs boxes: use another model")
+    return labels.learn_unsupervised(store, frames, method, settings or {})
 
 
-def _learned(
-    lesson: Lesson, before: Model, after: Model, offered: list[Example], new: list[Example]
-) -> Learned:
-    moved = sum(before.seen.get(example.image.digest) is not None for example in new)
-    known = len(offered) - len(new)
-    return Learned(lesson.creates, before.classes, after.classes, len(new), moved, known)
-
-
-def predict(model: Model | PathLike, images: Pictures, *, min_score: float = 0) -> list[Prediction]:
-    """Label a file, a folder, an array or a PIL image, or a sequence of them."""
-    if not 0 <= min_score <= 1:
+def predict(
+    model: Model | Detector | PathLike,
+    images: Pictures,
+    *,
+    min_score: float | None = None,
+    draw: PathLike | None = None,
+) -> list[labels.Prediction] | list[boxes.Detected]:
+    """Labels or boxes for a file, a folder, an array or a PIL image, or a sequence of them."""
+    if not 0 <= (min_score or 0) <= 1:
         raise UserError(f"--min-score {min_score} is not a fraction: give a value from 0 to 1")
     loaded, pictures = _loaded(model), open_images(images)
-    return [
-        Prediction(image.name, label if score >= min_score else None, score)
-        for image, (label, score) in zip(pictures, loaded.predict(pictures), strict=True)
-    ]
-
-
-def evaluate(model: Model | PathLike, data: Data, *, split: str | None = None) -> Evaluation:
-    """Score the model on the classes of `data` that it knows."""
-    loaded, dataset = _loaded(model), open_dataset(data)
-    groups = by_class(dataset.select(split, "test", "validation"))
-    known = [name for name in groups if name in loaded.classes]
-    if not known:
-        raise UserError(
-            f"the model knows no class of {dataset.name}, such as {min(groups)}: "
-            "learn them first, or compare the names with `jaxinc inspect`"
-        )
-    images = [example.image for name in known for example in groups[name]]
-    truth = [name for name in known for _ in groups[name]]
-    predicted = [label for label, _ in loaded.predict(images)]
-    per_class = per_class_accuracy(truth, predicted)
-    return Evaluation(
-        accuracy=sum(t == p for t, p in zip(truth, predicted, strict=True)) / len(truth),
-        per_class=per_class,
-        class_mean=mean(per_class.values()),
-        images=len(images),
-        trained_on=sum(digest in loaded.seen for digest in digests(images)),
-        unknown_classes={name: len(rows) for name, rows in groups.items() if name not in per_class},
+    results = (
+        boxes.predict(loaded, pictures, boxes.MIN_SCORE if min_score is None else min_score)
+        if isinstance(loaded, Detector)
+        else labels.predict(loaded, pictures, min_score or 0)
     )
+    if draw is not None:
+        Path(draw).mkdir(parents=True, exist_ok=True)
+        for picture, result in zip(pictures, results, strict=True):
+            if isinstance(result, boxes.Detected):
+                marks = [(one.label, one.score, one.box) for one in result.detections]
+            else:
+                assert isinstance(result, labels.Prediction)
+                marks = [(result.label or "-", result.score, (0, 0, *picture.size))]
+            save_drawing(picture, marks, Path(draw))
+    return results
+
+
+def evaluate(
+    model: Model | Detector | PathLike,
+    data: Data,
+    *,
+    split: str | None = None,
+    task: str | None = None,
+    ap: str | None = None,
+) -> labels.Evaluation | boxes.TaskEvaluation:
+    """Score the model, or one of its tasks, on the classes of `data` that it knows."""
+    loaded, dataset = _loaded(model), open_dataset(data)
+    if isinstance(loaded, Detector) and isinstance(dataset, BoxedDataset):
+        return boxes.evaluate(loaded, dataset, split, task, ap)
+    if isinstance(loaded, Model) and isinstance(dataset, Dataset):
+        _only_for_boxes(task=task, ap=ap)
+        return labels.evaluate(loaded, dataset, split)
+    raise _other_kind(dataset)
 
 
 def inspect(target: Data) -> dict[str, Any]:
     """What is stored in a model, or what was understood of a data set, whose images are checked."""
     if not isinstance(target, tuple | list | Mapping) and (store := Store(target)).exists():
         model = load(target)
-        assert model.classifier is not None
-        counts = Counter(model.seen.values())
-        return {
-            "format": "model",
-            "method": model.method,
-            "classifier": model.classifier.kind,
-            "steps": model.steps,
-            "images": sum(counts[name] for name in model.classes),
-            "exemplars": sum(map(len, model.memory.values())),
-            "can_undo": store.can_undo(),
-            "classes": {name: counts[name] for name in model.classes},
-            "settings": model.settings.model_dump(mode="json"),
-        }
+        facts = {"format": "model", "kind": store.kind(), "can_undo": store.can_undo()}
+        if isinstance(model, Detector):
+            return facts | boxes.describe_model(model)
+        return facts | labels.describe_model(model)
     dataset = open_dataset(target)
-    examples = [example for split in dataset.splits.values() for example in split]
-    verify(examples)
-    clips = {name: len(rows) for name, split in dataset.splits.items() if (rows := by_clip(split))}
-    return {
-        "format": dataset.format,
-        "images": len(examples),
-        "boxes": sum(isinstance(example.image, Patch) for example in examples),
-        "ignored": 0,
-        **({"clips": clips} if clips else {}),
-        "splits": {name: len(split) for name, split in dataset.splits.items()},
-        "classes": {name: len(rows) for name, rows in by_class(examples).items()},
-    }
+    if isinstance(dataset, BoxedDataset):
+        return boxes.describe_data(dataset)
+    return labels.describe_data(dataset)
 
 
 def undo(model: PathLike) -> None:
@@ -191,42 +155,64 @@ def undo(model: PathLike) -> None:
     Store(model).undo()
 
 
-def rename(model: PathLike, old: str, new: str) -> None:
-    """Give a class another name."""
-    store = Store(model)
-    loaded, generation, *_ = storage.load(store)
-    storage.save(store, loaded.renamed(old, new), generation)
+def rename(model: PathLike, old: str, new: str, *, task: str | None = None) -> None:
+    """Give a class or a task another name. With `task`, `old` is a class of that one."""
+    if _detects(store := Store(model)):
+        detector, generation, _ = detectors.load(store)
+        detectors.save(store, detector.renamed(old, new, task), generation)
+        return
+    _only_for_boxes(task=task)
+    loaded, generation, *_ = classifiers.load(store)
+    classifiers.save(store, loaded.renamed(old, new), generation)
 
 
-def forget(model: PathLike, name: str) -> None:
-    """Drop a class and its exemplars. Its images count as new if they are taught again."""
-    store = Store(model)
-    loaded, generation, *_ = storage.load(store)
-    smaller = loaded.without(name)
-    if not smaller.classes:
+def forget(model: PathLike, name: str, *, task: str | None = None) -> None:
+    """Drop a class or a task, and its exemplars. Its images count as new if taught again."""
+    if _detects(store := Store(model)):
+        detector, generation, _ = detectors.load(store)
+        if not (detector := detector.without(name, task)).tasks:
+            raise UserError(f"{name} is all that {model} knows: delete the folder instead")
+        detectors.save(store, detector, generation)
+        return
+    _only_for_boxes(task=task)
+    loaded, generation, *_ = classifiers.load(store)
+    if not (smaller := loaded.without(name)).classes:
         raise UserError(f"{name} is the only class of {model}: delete the folder instead")
-    storage.save(store, smaller, generation)
+    classifiers.save(store, smaller, generation)
 
 
 def run(
     preset: PathLike,
-    data: Data,
+    data: Data | Sequence[Data],
     out: PathLike,
     *,
     method: str | None = None,
     split: str | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Results:
-    """Run or resume the experiment of a preset or a YAML file; return what results.json holds."""
+    """Run or resume the experiment of a preset or a YAML file; return what results.json holds.
+
+    For detection, `data` may be a list with a data set for each task.
+    """
     chosen = load_preset(preset)
+    known = label_methods.METHODS | box_methods.METHODS
     for key in chosen.methods:
-        if key not in METHODS and ":" not in key:
-            raise UserError(f"{preset}: methods.{key} is not a method: {suggest(key, METHODS)}")
-    name = method or chosen.method or DEFAULT
-    recipe = find_method(name)
-    values = merge(chosen.settings, chosen.methods.get(name, {}), settings or {})
+        if key not in known and ":" not in key:
+            raise UserError(f"{preset}: methods.{key} is not a method: {suggest(key, known)}")
+    whole = str, os.PathLike, tuple, Mapping
+    several = isinstance(data, list) and data and all(isinstance(one, whole) for one in data)
+    sources: Any = data if several else [data]
+    first, *_ = datasets = list(map(open_dataset, sources))
+    default = label_methods.DEFAULT if isinstance(first, Dataset) else box_methods.DEFAULT
+    name = method or chosen.method or default
+    values = merge(chosen.settings, chosen.methods.get(name, {}))
+
+    boxed = [dataset for dataset in datasets if isinstance(dataset, BoxedDataset)]
+    if len(boxed) == len(datasets):
+        return run_experiment(DetectionTrial(name, values, settings or {}, boxed, split), Path(out))
+    if len(datasets) > 1 or not isinstance(first, Dataset):
+        raise UserError("only detection has several data sets: pass --data once, or all with boxes")
+    recipe, values = label_methods.find_method(name), merge(values, settings or {})
     stream = Stream.parse(values.pop("stream", {}), prefix="stream.")
-    trial = ClassificationTrial(
-        name, recipe, settings_for(recipe, values), stream, open_dataset(data), split
-    )
+    trial = ClassificationTrial(name, recipe, settings_for(recipe, values), stream, first, split)
     return run_experiment(trial, Path(out))

@@ -24,7 +24,7 @@ from jaxinc.engine.store import Store, is_vacant, write_json
 from jaxinc.errors import UserError
 from jaxinc.metrics.accuracy import mean, summarise
 from jaxinc.progress import log, track
-from jaxinc.text import percent, plural, printable
+from jaxinc.text import percent, printable
 
 FORMAT = 1
 _COUNTS = "unique_seen", "learner_count"  # in the record of a step
@@ -182,7 +182,7 @@ def _chart(board: FileWriter, results: Results, step: int) -> None:
 def _progress_line(results: Results) -> str:
     steps, total = results["steps"], results["planned_steps"]
     taught = steps[-1]["taught"]
-    what = ", ".join(taught) if len(taught) <= 3 else plural(len(taught), "class")
+    what = ", ".join(taught) if len(taught) <= 3 else f"{taught[0]} and {len(taught) - 1} more"
     pace = mean(step["seconds"] for step in steps[-3:]) or 0
     left = timedelta(seconds=round(pace * (total - len(steps))))
     score = f"{results['metric']} {percent(results['last'])}"

@@ -10,25 +10,29 @@ import toy
 
 from jaxinc.classify.methods import find_method
 from jaxinc.classify.teaching import settings_for
-from jaxinc.engine import training
+from jaxinc.engine import parallel, training
 
 
 def squared_error(params, stats, context, batch, mask):
     return (batch[0] @ params - batch[1]) ** 2, stats
 
 
-def test_the_loop_is_pytorchs_sgd_on_the_real_rows():
+@pytest.mark.parametrize("extras", [{}, {"warmup": 4, "clip": 3.0, "bias_decay": 0.0}])
+def test_the_loop_is_pytorchs_sgd_on_the_real_rows(extras):
     rng = np.random.default_rng(0)
     x, y = rng.standard_normal((11, 3), np.float32), rng.standard_normal(11, np.float32)
     batches = [(x[i : i + 5], y[i : i + 5]) for i in (0, 5, 10)]  # one device gets only padding
-    schedule = training.Schedule(2, 5, 0.1, 0.9, 0.01, drops=[1], decay=5)
-    got, _ = training.train(squared_error, x[0], {}, {}, lambda _: iter(batches), 11, schedule, "")
+    sharded = [parallel.shard(batch, 5) for batch in batches]
+    schedule = training.Schedule(2, 0.1, 0.9, 0.01, drops=[1], decay=5, **extras)
+    got, _ = training.train(squared_error, x[0], {}, {}, lambda _: iter(sharded), 3, schedule, "")
 
     want, velocity = x[0], 0
-    for rate in 0.1, 0.02:
-        for xs, ys in batches:
-            velocity = 0.9 * velocity + 2 * xs.T @ (xs @ want - ys) / len(xs) + 0.01 * want
-            want = want - rate * velocity
+    rates = [0.025, 0.05, 0.075] if extras else [0.1] * 3
+    for rate, (xs, ys) in zip(rates + [0.02] * 3, batches * 2, strict=True):
+        grad = 2 * xs.T @ (xs @ want - ys) / len(xs)
+        grad = grad * min(3 / np.linalg.norm(grad), 1) if extras else grad + 0.01 * want
+        velocity = 0.9 * velocity + grad
+        want = want - rate * velocity
     np.testing.assert_allclose(got, want, rtol=1e-4)
 
 

@@ -4,7 +4,6 @@ import csv
 import shutil
 
 import numpy as np
-import pytest
 from safetensors.numpy import load_file
 
 import jaxinc
@@ -34,12 +33,6 @@ def test_counts_are_those_of_the_datas_readme(real_data):
     facts = jaxinc.inspect(real_data / "cifar20")
     assert facts["splits"] == {"test": 2000, "train": 10000}
     assert list(facts["classes"].values()) == [600] * 20
-
-
-@pytest.mark.parametrize("name", ["bccd", "playing_cards", "kitti", "coco_tiny", "voc100"])
-def test_detection_data_is_not_mistaken_for_classes(real_data, name):
-    with pytest.raises(jaxinc.UserError, match=name):
-        jaxinc.inspect(real_data / name)
 
 
 def copy(real_data, target, counts):

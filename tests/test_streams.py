@@ -79,7 +79,7 @@ def preset_settings(name, method):
     return Stream.parse(values.pop("stream", {})), settings_for(find_method(method), values)
 
 
-@pytest.mark.parametrize("name", jaxinc.presets())
+@pytest.mark.parametrize("name", [name for name in jaxinc.presets() if "detect" not in name])
 def test_every_preset_suits_every_method(name):
     streams = {preset_settings(name, method)[0] for method in METHODS}
     assert len(streams) == 1

@@ -33,6 +33,28 @@ class ToyColours(tfds.core.GeneratorBasedBuilder):
         yield "withheld", {"image": images[0], "label": -1, "coarse_label": 0}
 
 
+class ToyBoxes(tfds.core.GeneratorBasedBuilder):
+    VERSION = tfds.core.Version("1.0.0")
+
+    def _info(self):
+        objects = {
+            "bbox": tfds.features.BBoxFeature(),
+            "label": tfds.features.ClassLabel(names=NAMES),
+            "pose": tfds.features.ClassLabel(names=["left"]),
+            "is_difficult": np.bool_,
+        }
+        features = {"image": tfds.features.Image(), "objects": tfds.features.Sequence(objects)}
+        return self.dataset_info_from_configs(features=tfds.features.FeaturesDict(features))
+
+    def _split_generators(self, dl_manager):
+        return {"train": self._generate_examples(NAMES), "test": self._generate_examples([])}
+
+    def _generate_examples(self, labels):
+        box = tfds.features.BBox(ymin=0.25, xmin=0.5, ymax=0.75, xmax=1.0)
+        objects = [{"bbox": box, "label": n, "pose": 0, "is_difficult": n == "red"} for n in labels]
+        yield 0, {"image": np.zeros((8, 16, 3), np.uint8), "objects": objects}
+
+
 @pytest.fixture(autouse=True)
 def data_dir(tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
@@ -44,6 +66,12 @@ def test_a_data_set_is_prepared_and_read_exactly(capsys):
     want = sorted(zip(labels, map(np.ndarray.tobytes, images), strict=True))
     assert sorted((e.label, e.image.pixels(8).tobytes()) for e in examples) == want
     assert not capsys.readouterr().out
+
+
+def test_boxes_are_read_in_pixels_and_a_split_that_withholds_them_is_passed_over():
+    dataset = open_dataset("tfds:toy_boxes")
+    (boxed,) = dataset.select(None, "test", "train")
+    assert boxed.boxes.tolist() == [[8, 2, 16, 6]] * 3 and boxed.objects == NAMES[1:]
 
 
 def test_a_run_learns_it_and_resumes(tmp_path, preset):

@@ -16,6 +16,7 @@ from jaxinc.classify.objective import Batch, ClassifierObjective, Context
 from jaxinc.data.images import Image
 from jaxinc.data.loading import chunks, decode, resident
 from jaxinc.data.records import Example, by_class
+from jaxinc.engine.parallel import shard
 from jaxinc.engine.snapshots import Snapshots
 from jaxinc.engine.training import train
 from jaxinc.progress import track
@@ -98,12 +99,12 @@ class Learner:
             [-1 if e.label is None else self.slots[e.label] for e in examples], np.int32
         )
 
-        def batches(epoch: int) -> Iterator[Batch]:
+        def batches(epoch: int) -> Iterator[tuple[Batch, np.ndarray]]:
             rng = self.rng("epoch", *stage, epoch)
             keys = rng.integers(1 << 32, size=(len(images), 2), dtype=np.uint32)
             for rows in chunks(rng.permutation(len(images)).tolist(), settings.batch_size):
                 pixels = decode([images[row] for row in rows], settings.image_size)
-                yield Batch(pixels, slots[rows], keys[rows])
+                yield shard(Batch(pixels, slots[rows], keys[rows]), settings.batch_size)
 
         def columns(names: Collection[str]) -> np.ndarray:
             return np.isin(np.arange(len(network.head)), [self.slots[name] for name in names])[None]
@@ -124,7 +125,7 @@ class Learner:
                 teacher if distil else None,
             ),
             batches,
-            len(images),
+            -(-len(images) // settings.batch_size),
             settings.schedule(settings.epochs if epochs is None else epochs, lr or settings.lr),
             name=f"step {self.step}",
             snapshots=Snapshots(self._scratch / "{}-{}".format(*stage)) if self._scratch else None,

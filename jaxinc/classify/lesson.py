@@ -1,6 +1,5 @@
-"""A model's folder, opened to learn one more step: a new model, or one that keeps its method."""
+"""A classifier's folder, opened to learn one more step."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,33 +10,23 @@ from jaxinc.classify.model import Model
 from jaxinc.classify.network import initial_network
 from jaxinc.classify.settings import FIXED
 from jaxinc.classify.teaching import settings_for
+from jaxinc.engine.lesson import keep_method, keep_settings
 from jaxinc.engine.store import Store
-from jaxinc.errors import UserError
 
 
 class Lesson:
-    def __init__(
-        self, folder: str | os.PathLike[str], name: str | None, overrides: Mapping[str, Any]
-    ) -> None:
-        """Check the method and the settings, before any data is read."""
-        self._store = store = Store(folder)
-        store.require_room()
+    def __init__(self, store: Store, name: str | None, overrides: Mapping[str, Any]) -> None:
+        """Check the method and the settings, before any image is read."""
+        self._store = store
         self._stored = storage.load(store) if store.exists() else None
         self.creates = self._stored is None
         old = self._stored.model if self._stored else None
-        if old and name not in (None, old.method):
-            raise UserError(
-                f"{store.folder} uses {old.method}: drop --method, or start a new model"
-            )
-        self.name = old.method if old else name or DEFAULT
+        self.name = keep_method(store, old.method, name) if old else name or DEFAULT
         self.method = find_method(self.name)
         kept = old.settings.model_dump() if old else {}
         self._settings = settings_for(self.method, kept, overrides)
-        for key in FIXED if old else ():
-            if kept[key] != getattr(self._settings, key):
-                raise UserError(
-                    f"{store.folder} was made with {key}={kept[key]}: keep it, or start a new model"
-                )
+        if old:
+            keep_settings(store, old.settings, self._settings, FIXED)
 
     def model(self) -> Model:
         """With the settings for this step. A new one may have to download its weights."""

@@ -58,10 +58,9 @@ class Network(NamedTuple):
 
 
 def initial_network(settings: Settings) -> Network:
-    if settings.pretrained:
-        params, stats = weights.pretrained_weights(settings.backbone, settings.weights)
-    else:
-        params, stats = weights.random_weights(settings.backbone, generator(settings.seed, "init"))
+    params, stats = weights.initial_weights(
+        settings.backbone, settings.pretrained, settings.weights, generator(settings.seed, "init")
+    )
     if settings.normalize == "imagenet":
         mean, scale = np.array([[weights.IMAGENET_MEAN]]), np.array([[weights.IMAGENET_STD]])
     else:

@@ -70,6 +70,4 @@ class Settings(Config):
         drops = [mark * epochs for mark in self.lr_marks]
         if self.lr_every:
             drops = list(range(self.lr_every, epochs, self.lr_every))
-        return Schedule(
-            epochs, self.batch_size, lr, self.momentum, self.weight_decay, drops, self.lr_decay
-        )
+        return Schedule(epochs, lr, self.momentum, self.weight_decay, drops, self.lr_decay)

@@ -3,24 +3,26 @@
 import json
 import os
 import sys
-from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
 
 import jaxinc
-from jaxinc.text import percent, plural, printable
+from jaxinc.cli import output
+from jaxinc.cli.output import say, table
+from jaxinc.text import percent, plural
 
 app = typer.Typer(
-    help="Teach an image classifier new things without the old data, and measure what it forgets.",
+    help="Teach a classifier or a detector new things without the old data, and measure what "
+    "it forgets.",
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_DATA = "A folder of class folders, a CRIB render, or tfds:NAME."
+_DATA = "Class folders, a CRIB render, VOC, COCO, YOLO or KITTI data, or tfds:NAME."
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="The model's folder.")]
 Data = Annotated[str, typer.Argument(metavar="DATA", help=_DATA)]
 Assignments = Annotated[
@@ -29,27 +31,14 @@ Assignments = Annotated[
 Method = Annotated[
     str | None,
     typer.Option(
-        help="finetune, lwf, icarl-d, icarl-nd, e2eil-d, e2eil-nd, joint, ncm, ridge, "
-        "or module:Class."
+        help="For labels: finetune, lwf, icarl-d, icarl-nd, e2eil-d, e2eil-nd, joint, ncm, ridge. "
+        "For boxes: finetune, lwf, feature, attention, afd-bu, afd-td, afd, joint, frozen. "
+        "Or module:Class."
     ),
 ]
 Split = Annotated[str | None, typer.Option(help="Take this split of the data instead.")]
+Task = Annotated[str | None, typer.Option(metavar="NAME", help="A detector's task.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
-
-
-def _say(line: str) -> None:
-    print(printable(line))
-
-
-def _table(rows: Mapping[str, Any], indent: str = "") -> None:
-    width = max(map(len, rows), default=0)
-    for key, value in rows.items():
-        if isinstance(value, Mapping):
-            if value:
-                _say(f"{indent}{key}")
-                _table(value, indent + "  ")
-        else:
-            _say(f"{indent}{key:{width}}  {value if isinstance(value, str) else json.dumps(value)}")
 
 
 def _settings(assignments: list[str] | None, method: str | None = None) -> dict[str, Any]:
@@ -77,9 +66,9 @@ def demo(
         rows[toy] = [percent(results["matrix"][-1][slot]) for results in runs.values()]
     for title, key in ("all toys", "last"), ("forgetting", "forgetting"):
         rows[title] = [percent(results[key]) for results in runs.values()]
-    _say("Accuracy on new views after the last exposure, the toys in the order that they came:")
-    _table({title: "".join(f"{cell:>10}" for cell in row) for title, row in rows.items()}, "  ")
-    _say(f"The frames, results and models are in {out}.")
+    say("Accuracy on new views after the last exposure, the toys in the order that they came:")
+    table({title: "".join(f"{cell:>10}" for cell in row) for title, row in rows.items()}, "  ")
+    say(f"The frames, results and models are in {out}.")
 
 
 @app.command()
@@ -89,40 +78,22 @@ def learn(
     assignments: Assignments = None,
     method: Method = None,
     split: Split = None,
+    task: Task = None,
     unsupervised: Annotated[
         bool, typer.Option("--unsupervised", help="DATA is one clip of one object, with no label.")
     ] = False,
 ) -> None:
-    """Create MODEL, or teach it what is new in DATA. A new model's method defaults to ridge."""
+    """Create MODEL, or teach it what is new in DATA: by ridge for labels, by afd for boxes."""
     settings = _settings(assignments, method)
-    if unsupervised and split:
-        raise jaxinc.UserError("one clip has no splits: drop --split or --unsupervised")
+    if unsupervised and (split or task):
+        raise jaxinc.UserError("one clip has no splits or tasks: drop them, or --unsupervised")
     with jaxinc.show_progress():
-        if unsupervised:
-            done = jaxinc.learn_unsupervised(model, data, method=method, settings=settings)
-        else:
-            done = jaxinc.learn(model, data, method=method, split=split, settings=settings)
-    classes = plural(len(done.classes), "class")
-    if done.created:
-        _say(f"created {model}: {classes} from {plural(done.images, 'image')}")
-    elif not done.images:
-        _say(f"{model} is unchanged: nothing new among {plural(done.known, 'image')}")
-    else:
-        parts = [f"{len(done.classes_before)} → {classes}"]
-        parts.append(plural(done.images - done.moved, "new image"))
-        parts += [f"{done.moved} moved to another class"] * bool(done.moved)
-        parts += [f"{done.known} already known"] * bool(done.known)
-        _say(f"{model}: {', '.join(parts)}")
-        for name in done.classes_before:
-            if name not in done.classes:
-                _say(f"dropped {name}: all of its images have moved")
-    if decision := done.decision:
-        _say(f"{'a new' if decision.new else 'a known'} object: {decision.label}")
-        if decision.distance is not None:
-            _say(
-                f"  {decision.distance:.3f} from {decision.nearest}; "
-                f"an object is new beyond threshold={decision.threshold}"
-            )
+        done = (
+            jaxinc.learn_unsupervised(model, data, method=method, settings=settings)
+            if unsupervised
+            else jaxinc.learn(model, data, method=method, split=split, task=task, settings=settings)
+        )
+    output.learned(model, done)
 
 
 @app.command()
@@ -130,40 +101,45 @@ def predict(
     model: Model,
     images: Annotated[list[str], typer.Argument(metavar="IMAGE_OR_FOLDER...")],
     as_json: Json = False,
-    min_score: Annotated[float, typer.Option(help="Give no label under this score.")] = 0,
+    min_score: Annotated[
+        float | None, typer.Option(help="Give nothing under this score: 0, or 0.3 for boxes.")
+    ] = None,
+    draw: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Draw the results on copies of the images.")
+    ] = None,
 ) -> None:
-    """Label images, a line each."""
+    """Label images, or find the objects in them."""
     with jaxinc.show_progress():
-        predictions = jaxinc.predict(model, images, min_score=min_score)
+        predictions = jaxinc.predict(model, images, min_score=min_score, draw=draw)
     for row in predictions:
-        fields = row.image, "-" if row.label is None else row.label, f"{row.score:.3f}"
-        print(json.dumps(asdict(row)) if as_json else "\t".join(map(printable, fields)))
+        if as_json:
+            print(json.dumps(asdict(row)))
+        else:
+            output.prediction(row)
 
 
 @app.command("eval")
-def evaluate(model: Model, data: Data, split: Split = None, as_json: Json = False) -> None:
-    """Measure accuracy on DATA's test split."""
+def evaluate(
+    model: Model,
+    data: Data,
+    split: Split = None,
+    task: Task = None,
+    ap: Annotated[str | None, typer.Option(help="all-point, 11-point or coco.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure accuracy or mAP on DATA's test split."""
     with jaxinc.show_progress():
-        result = jaxinc.evaluate(model, data, split=split)
+        result = jaxinc.evaluate(model, data, split=split, task=task, ap=ap)
     if as_json:
         print(json.dumps(asdict(result)))
-        return
-    _table({name: percent(score) for name, score in result.per_class.items()}, "  ")
-    _say(
-        f"accuracy {percent(result.accuracy)} on {plural(result.images, 'image')}, "
-        f"of which {result.trained_on} were trained on"
-    )
-    if unknown := result.unknown_classes:
-        _say(
-            f"not scored: {plural(sum(unknown.values()), 'image')} of "
-            f"{plural(len(unknown), 'class')} that the model does not know, such as {min(unknown)}"
-        )
+    else:
+        output.evaluation(result)
 
 
 @app.command()
 def run(
     preset: Annotated[str, typer.Argument(metavar="PRESET_OR_YAML")],
-    data: Annotated[list[str], typer.Option(help=_DATA)],
+    data: Annotated[list[str], typer.Option(help=f"{_DATA} For boxes, one for each task.")],
     out: Annotated[str, typer.Option(metavar="RUN", help="The folder for the results.")],
     assignments: Assignments = None,
     method: Method = None,
@@ -171,25 +147,10 @@ def run(
     split: Annotated[str | None, typer.Option(help="Score on this split instead.")] = None,
 ) -> None:
     """Run a whole experiment. The same command again resumes it."""
-    if len(data) > 1:
-        raise jaxinc.UserError("a classification run has one data set: pass --data once")
     settings = _settings(assignments, method) | ({} if seed is None else {"seed": seed})
     with jaxinc.show_progress():
-        results = jaxinc.run(preset, data[0], out, method=method, split=split, settings=settings)
-    steps = plural(len(results["steps"]), "step")
-    _say(f"{results['method']}, {results['classifier']} classifier, {steps}")
-    rows = {
-        "last accuracy": percent(results["last"]),
-        "average accuracy": percent(results["average"]),
-        "forgetting": percent(results["forgetting"]),
-        "scored on": results["scored_on"],
-    }
-    if "matching" in results:
-        counts = "{unique_seen} seen, {learner_count} by the learner's own count"
-        rows["objects"] = counts.format(**results["steps"][-1])
-    if best := results.get("calibration"):
-        rows["calibration"] = "threshold={threshold:.4f}, with an F1 of {f1:.2f}".format(**best)
-    _table(rows | {"results": os.path.join(out, "results.json")}, "  ")
+        results = jaxinc.run(preset, data, out, method=method, split=split, settings=settings)
+    output.results(results, os.path.join(out, "results.json"))
 
 
 @app.command()
@@ -224,10 +185,10 @@ def render(
             meshes, out, config=config, settings=settings, blender=blender, workers=workers, gpu=gpu
         )
     finished = f", {done.kept} finished before" if done.kept else ""
-    _say(f"{out}: {plural(done.objects, 'object')}, {plural(done.made, done.unit)} made{finished}")
+    say(f"{out}: {plural(done.objects, 'object')}, {plural(done.made, done.unit)} made{finished}")
     for name, files in done.missing.items():
-        _say(f"  {name} lacks {', '.join(files)}")
-    _say(f"  contact sheet: {done.sheet}")
+        say(f"  {name} lacks {', '.join(files)}")
+    say(f"  contact sheet: {done.sheet}")
 
 
 @app.command()
@@ -240,31 +201,31 @@ def inspect(
     if as_json:
         print(json.dumps(facts))
     else:
-        _table(facts)
+        table(facts)
 
 
 @app.command()
 def undo(model: Model) -> None:
     """Take back the last learn, rename or forget."""
     jaxinc.undo(model)
-    _say(f"{model}: took back the last change")
+    say(f"{model}: took back the last change")
 
 
 @app.command()
-def rename(model: Model, old: str, new: str) -> None:
-    """Give a class another name."""
-    jaxinc.rename(model, old, new)
-    _say(f"{model}: renamed {old} to {new}")
+def rename(model: Model, old: str, new: str, task: Task = None) -> None:
+    """Give a class or a task another name."""
+    jaxinc.rename(model, old, new, task=task)
+    say(f"{model}: renamed {old} to {new}")
 
 
 @app.command()
-def forget(model: Model, name: str) -> None:
-    """Drop a class."""
-    jaxinc.forget(model, name)
-    _say(f"{model}: forgot {name}")
+def forget(model: Model, name: str, task: Task = None) -> None:
+    """Drop a class or a task."""
+    jaxinc.forget(model, name, task=task)
+    say(f"{model}: forgot {name}")
 
 
 @app.command()
 def presets() -> None:
     """List the presets."""
-    _table(jaxinc.presets())
+    table(jaxinc.presets())

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from jaxinc.config import Config, read_settings, suggest
+from jaxinc.config import Config, merge, read_settings, suggest
 from jaxinc.errors import UserError
 
 _FOLDER = Path(__file__).parent
@@ -28,11 +28,20 @@ def presets() -> dict[str, str]:
     return {name: load_preset(name).description for name in _shipped()}
 
 
-def load_preset(name: str | os.PathLike[str]) -> Preset:
+def _values(name: str | os.PathLike[str]) -> dict[str, Any]:
     shipped = _shipped()
     path = shipped.get(os.fspath(name), Path(name))
     if not path.is_file():
         raise UserError(f"{name} is neither a preset nor a file: {suggest(str(name), shipped)}")
     values = read_settings(path)
+    if "extends" not in values:
+        return values
+    if (base := str(values.pop("extends"))) not in shipped:
+        raise UserError(f"{name}: extends={base} is not a preset: {suggest(base, shipped)}")
+    return merge(_values(base), values)
+
+
+def load_preset(name: str | os.PathLike[str]) -> Preset:
+    values = _values(name)
     own = {key: values.pop(key) for key in ("description", "method", "methods") if key in values}
     return Preset.parse(own | {"settings": values}, prefix=f"{name}: ")

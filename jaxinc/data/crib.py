@@ -68,7 +68,7 @@ def _check_manifest(root: Path) -> None:
         if manifest["crib"] > FORMAT:
             raise UserError(f"{root} has format {manifest['crib']}: upgrade jaxinc to read it")
         if manifest["settings"]["scenes"]:
-            raise UserError(f"{root} holds scenes for detection: render it without scenes=")
+            raise UserError(f"{root} holds tasks for detection: pass one, such as set1-photo")
         if not manifest["finished"]:
             raise UserError(f"{root} is not finished: run its `jaxinc render` command again")
     except (ValueError, KeyError, TypeError) as error:

@@ -15,7 +15,7 @@ _SUFFIXES = {
     *(".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif"),
 }
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
-_DETECTION_FOLDERS = {"images", "jpegimages", "image_2"}
+IMAGE_FOLDERS = {"images", "jpegimages", "image_2"}  # of data with boxes
 
 _Tree = dict[str, list[Path]]  # a folder's subfolders, each with all the images below it
 
@@ -30,25 +30,29 @@ def walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Pat
             yield from walk(path, ancestors) if path.is_dir() else [path]
 
 
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
 def _scan(folder: Path) -> tuple[list[Path], list[Path]]:
     """The images at or below `folder` in sorted order, and the other files in its subfolders."""
     images: list[Path] = []
     others: list[Path] = []
     for path in walk(folder):
-        (images if path.suffix.lower() in _SUFFIXES else others).append(path)
+        (images if is_image(path) else others).append(path)
     if not images:
         raise UserError(f"{folder} holds no images: check the path")
     return images, [path for path in others if path.parent != folder]
 
 
-def _left_out(paths: list[Path], noun: str, reason: str) -> None:
+def left_out(paths: list[Path], noun: str, reason: str) -> None:
     if paths:
         log.warning("left out %s %s, such as %s", plural(len(paths), noun), reason, paths[0])
 
 
 def find_images(folder: Path, quietly: bool = False) -> list[Path]:
     images, others = _scan(folder)
-    _left_out([] if quietly else others, "file", "of other types")
+    left_out([] if quietly else others, "file", "of other types")
     return images
 
 
@@ -66,10 +70,10 @@ def _divide(folder: Path, images: list[Path]) -> tuple[list[Path], _Tree]:
 def _read_classes(folder: Path, images: list[Path]) -> list[Example]:
     _, classes = _divide(folder, images)
     for name, paths in classes.items():
-        if name.lower() in _DETECTION_FOLDERS:
+        if name.lower() in IMAGE_FOLDERS:
             raise UserError(
                 f"{folder / name} is not named after a class: pass it as DATA if it holds "
-                "class folders, or rename it; data with boxes cannot be read"
+                "class folders, or add its VOC, COCO, YOLO or KITTI annotations"
             )
         if len({split_role(inner) for inner in _divide(folder / name, paths)[1]} - {None}) > 1:
             raise UserError(
@@ -86,13 +90,13 @@ def read_class_folders(root: Path) -> Dataset:
     images, others = _scan(root)
     if any(name.lower() == "annotations" for name in _divide(root, others)[1]):
         raise UserError(
-            f"{root} has an annotations folder: pass class folders, not data with boxes"
+            f"{root} has annotations of an unknown kind: export them as VOC, COCO, YOLO or KITTI"
         )
     splits = _read_splits(root, images)
     taken = {example.image.name for examples in splits.values() for example in examples}
     unfiled = [path for path in images if str(path) not in taken]
-    _left_out(unfiled, "image", "in no class folder" if UNSPLIT in splits else "not in SPLIT/CLASS")
-    _left_out(others, "file", "of other types")
+    left_out(unfiled, "image", "in no class folder" if UNSPLIT in splits else "not in SPLIT/CLASS")
+    left_out(others, "file", "of other types")
     return Dataset(str(root), "folders", splits)
 
 

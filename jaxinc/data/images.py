@@ -5,11 +5,13 @@ import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+import PIL.ExifTags
 import PIL.Image
 import PIL.ImageOps
 
@@ -24,7 +26,7 @@ def _hash(content: bytes) -> bytes:
 
 
 @cache
-def _threads() -> ThreadPoolExecutor:
+def threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="jaxinc-decode")
 
 
@@ -47,18 +49,60 @@ class Image(ABC):
     def many(cls, images: Sequence[Self], size: int) -> Iterator[np.ndarray]:
         """The pixels of each image, decoded in parallel and in bounded memory."""
         for start in range(0, len(images), 256):
-            yield from _threads().map(lambda image: image.pixels(size), images[start : start + 256])
+            yield from threads().map(lambda image: image.pixels(size), images[start : start + 256])
 
 
-class EncodedImage(Image):
-    """An image whose content is the bytes of an image file."""
+class Picture(Image):
+    """A whole image, which has a size of its own."""
+
+    @property
+    def orientation(self) -> int:
+        """EXIF's code for how the stored pixels are turned."""
+        return 1
+
+    @property
+    @abstractmethod
+    def size(self) -> tuple[int, int]:
+        """The width and height when upright."""
+
+    @abstractmethod
+    def resized(self, width: int, height: int) -> np.ndarray:
+        """uint8 [height, width, 3]."""
 
     def pixels(self, size: int) -> np.ndarray:
+        return self.resized(size, size)
+
+
+class EncodedImage(Picture):
+    """An image whose content is the bytes of an image file."""
+
+    @cached_property
+    def _header(self) -> tuple[tuple[int, int], int]:
+        with self._opened() as picture:
+            turn = picture.getexif().get(PIL.ExifTags.Base.Orientation, 1)
+            # Pillow gives a TIFF's upright size, and any other format's stored size.
+            sideways = turn in (5, 6, 7, 8) and picture.format != "TIFF"
+            return picture.size[::-1] if sideways else picture.size, turn
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self._header[0]
+
+    @property
+    def orientation(self) -> int:
+        return self._header[1]
+
+    def resized(self, width: int, height: int) -> np.ndarray:
+        with self._opened() as picture:
+            picture.draft(None, (2 * max(width, height),) * 2)  # a large JPEG decodes smaller
+            return _stretch(_upright_rgb(picture, self.name), width, height)
+
+    @contextmanager
+    def _opened(self) -> Iterator[PIL.Image.Image]:
         content = io.BytesIO(self._content())
         try:
             with PIL.Image.open(content, formats=_FORMATS) as picture:
-                picture.draft(None, (2 * size, 2 * size))  # a large JPEG decodes at a lower scale
-                return _stretch(_upright_rgb(picture, self.name), size)
+                yield picture
         except PIL.UnidentifiedImageError as error:
             raise UserError(
                 f"{self.name} is damaged or in a format that cannot be read: "
@@ -81,7 +125,7 @@ class FileImage(EncodedImage):
             ) from error
 
 
-class ArrayImage(Image):
+class ArrayImage(Picture):
     """An array [h, w] or [h, w, 1, 3 or 4], which may be a view of a memory map."""
 
     def __init__(
@@ -99,12 +143,16 @@ class ArrayImage(Image):
     def _content(self) -> bytes:
         return str(self.array.shape).encode() + _eight_bit(self.array, self.name).tobytes()
 
-    def pixels(self, size: int) -> np.ndarray:
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.array.shape[1], self.array.shape[0]
+
+    def resized(self, width: int, height: int) -> np.ndarray:
         array = _eight_bit(self.array, self.name)
-        if array.shape == (size, size, 3):
+        if array.shape == (height, width, 3):
             return array
         picture = PIL.Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
-        return _stretch(_upright_rgb(picture, self.name), size)
+        return _stretch(_upright_rgb(picture, self.name), width, height)
 
 
 def _eight_bit(array: np.ndarray, name: str) -> np.ndarray:
@@ -132,5 +180,5 @@ def _upright_rgb(picture: PIL.Image.Image, name: str) -> PIL.Image.Image:
     return picture.convert("RGB")
 
 
-def _stretch(picture: PIL.Image.Image, size: int) -> np.ndarray:
-    return np.asarray(picture.resize((size, size), PIL.Image.Resampling.BILINEAR))
+def _stretch(picture: PIL.Image.Image, width: int, height: int) -> np.ndarray:
+    return np.asarray(picture.resize((width, height), PIL.Image.Resampling.BILINEAR))

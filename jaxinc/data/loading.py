@@ -36,9 +36,10 @@ def digests(images: Sequence[Image]) -> list[bytes]:
     return [image.digest for image in track(images, "hashing", len(images))]
 
 
-def verify(examples: Iterable[Example]) -> None:
+def verify(items: Iterable[Example | Image]) -> None:
     """Decode every image once, so that a damaged one is named before any work is done."""
-    images = [image for e in examples for image in (e.image, e.negative) if image is not None]
+    groups = ((i.image, i.negative) if isinstance(i, Example) else (i,) for i in items)
+    images = [image for group in groups for image in group if image is not None]
     for _ in track(_each(images, 1), "checking", len(images)):
         pass
 

@@ -1,11 +1,16 @@
-"""What every reader returns: lists of labelled images, by split."""
+"""What every reader returns: lists of labelled images or of boxed images, by split."""
 
+import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
 
 from jaxinc.config import suggest
-from jaxinc.data.images import Image
+from jaxinc.data.images import Image, Picture
 from jaxinc.errors import UserError
 
 UNSPLIT = "all"  # the one split of data that has none
@@ -19,9 +24,71 @@ class Example:
     clip: str | None = None  # names the sequence of frames that it belongs to
 
 
+@dataclass(frozen=True, eq=False)
+class BoxedImage:
+    """A box is [x1, y1, x2, y2]: continuous, from 0, in the upright image's own pixels.
+
+    A difficult or crowd box is *ignored*: neither learned, nor background, nor scored.
+    """
+
+    image: Picture
+    boxes: np.ndarray  # [n, 4]
+    labels: tuple[str, ...]  # "" for a region to ignore whatever the class
+    difficult: np.ndarray  # [n], bool
+    crowd: np.ndarray  # [n], bool: a region of many objects
+    areas: np.ndarray  # [n]: the masks' areas where the source has them, else the boxes'
+
+    @property
+    def ignored(self) -> np.ndarray:
+        return self.difficult | self.crowd
+
+    @property
+    def objects(self) -> list[str]:
+        """The labels of the boxes that are not ignored."""
+        return [label for label, off in zip(self.labels, self.ignored, strict=True) if not off]
+
+    def keeping(self, classes: Iterable[str]) -> Self:
+        """Without the boxes of other classes."""
+        wanted = {"", *classes}
+        rows = [row for row, label in enumerate(self.labels) if label in wanted]
+        arrays = {key: getattr(self, key)[rows] for key in ("boxes", "difficult", "crowd", "areas")}
+        return replace(self, labels=tuple(self.labels[row] for row in rows), **arrays)
+
+    def adding(self, box: np.ndarray, label: str) -> Self:
+        return replace(
+            self,
+            boxes=np.vstack([self.boxes, box]),
+            labels=(*self.labels, label),
+            difficult=np.append(self.difficult, False),
+            crowd=np.append(self.crowd, False),
+            areas=np.append(self.areas, np.prod(box[2:] - box[:2])),
+        )
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        return replace(self, labels=tuple(names.get(label, label) for label in self.labels))
+
+
+def box_classes(images: Iterable[BoxedImage]) -> list[str]:
+    """The classes that have a box to learn from, sorted."""
+    return sorted({label for image in images for label in image.objects})
+
+
 def class_name(label: object) -> str:
     """A label as text, with accents composed so that macOS's spelling names the same class."""
     return unicodedata.normalize("NFC", label.decode() if isinstance(label, bytes) else str(label))
+
+
+def label_text(label: Any, where: str) -> str:
+    """A name or a number from a caller's array, as a class's name."""
+    if not isinstance(label, str | bytes):
+        if np.size(label) != 1:
+            raise UserError(f"{where} is not one value: pass a name or a number")
+        label = np.asarray(label).item()
+    if isinstance(label, float):  # 3.0 and 3 are one class
+        label = int(label) if label.is_integer() else None if np.isnan(label) else label
+    if label in (None, "", b""):
+        raise UserError(f"{where} is missing: label the image, or leave it out")
+    return class_name(label)
 
 
 def by_class(examples: Iterable[Example]) -> dict[str, list[Example]]:
@@ -43,27 +110,51 @@ def by_clip(examples: Iterable[Example]) -> list[list[Example]]:
 
 
 def split_role(name: str) -> str | None:
-    """`train`, `validation` or `test` for the usual spellings of each, else None."""
+    """`train`, `validation` or `test` for the usual spellings, with a year or not, else None."""
+    word = re.sub(r"(19|20)\d\d$", "", name.lower())
     spellings = {
         "train": ("train", "training"),
         "validation": ("val", "valid", "validation"),
         "test": ("test", "testing"),
     }
-    return next((role for role, names in spellings.items() if name.lower() in names), None)
+    return next((role for role, names in spellings.items() if word in names), None)
+
+
+Record = TypeVar("Record", Example, BoxedImage)
+
+
+class LazySplits(Mapping[str, Sequence[Record]]):
+    """Reads each split once, when it is first asked for."""
+
+    def __init__(self, names: Iterable[str], read: Callable[[str], Sequence[Record]]) -> None:
+        self._names = list(names)
+        self._read: Callable[[str], Sequence[Record]] = cache(read)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __getitem__(self, name: str) -> Sequence[Record]:
+        return self._read(name)
 
 
 @dataclass(frozen=True)
-class Dataset:
+class Splits(Generic[Record]):
     name: str
     format: str
-    splits: Mapping[str, Sequence[Example]]  # may read a split only when it is asked for
+    splits: Mapping[str, Sequence[Record]]  # may read a split only when it is asked for
 
     def find(self, *roles: str) -> str | None:
         """The name of the split that has the first of these roles to be present and labelled."""
         named = (name for role in roles for name in self.splits if split_role(name) == role)
         return next((name for name in named if self.splits[name]), None)
 
-    def select(self, split: str | None, *roles: str) -> Sequence[Example]:
+    def select(self, split: str | None, *roles: str) -> Sequence[Record]:
         """The split that the user named, else one of `roles`, else everything if it is unsplit."""
         if split is None:
             split = UNSPLIT if UNSPLIT in self.splits else self.find(*roles)
@@ -76,3 +167,11 @@ class Dataset:
         if not self.splits[split]:
             raise UserError(f"{self.name} has no labelled images in {split}: pass another --split")
         return self.splits[split]
+
+
+class Dataset(Splits[Example]):
+    """Images with a label each."""
+
+
+class BoxedDataset(Splits[BoxedImage]):
+    """Images with boxes."""

@@ -1,4 +1,4 @@
-"""TensorFlow Datasets with an image and a class label. TensorFlow loads with this module.
+"""TensorFlow Datasets with an image, and a class label or boxes. TensorFlow loads with this module.
 
 TFDS's records can only be read in sequence, while training shuffles and draws. So a `tf.data`
 pipeline copies each split's still-encoded images to a temporary file, to be read by offset.
@@ -9,17 +9,28 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import tensorflow_datasets as tfds
 
 import jaxinc.data.crib_tfds
 import jaxinc.data.tensorflow_cpu  # noqa: F401
+from jaxinc.data.boxed.annotations import Annotation, Row, measured
 from jaxinc.data.images import EncodedImage
-from jaxinc.data.records import Dataset, Example, class_name
+from jaxinc.data.records import (
+    BoxedDataset,
+    BoxedImage,
+    Dataset,
+    Example,
+    LazySplits,
+    class_name,
+)
 from jaxinc.errors import UserError
 from jaxinc.progress import track
+
+_IGNORED = "is_difficult", "is_crowd"
 
 
 class _Spool:
@@ -40,57 +51,60 @@ class _SpooledImage(EncodedImage):
             return self.spool.file.read(self.length)
 
 
-class _Splits(Mapping[str, list[Example]]):
-    def __init__(self, builder: Any, image: str, label: str) -> None:
-        self.builder, self.image, self.label = builder, image, label
-        self.loaded: dict[str, list[Example]] = {}
-
-    def __iter__(self) -> Iterator[str]:
-        return map(str, self.builder.info.splits)
-
-    def __len__(self) -> int:
-        return len(self.builder.info.splits)
-
-    def __contains__(self, split: object) -> bool:
-        return split in list(self)
-
-    def __getitem__(self, split: str) -> list[Example]:
-        if split not in self.loaded:
-            self.loaded[split] = self._read(split)
-        return self.loaded[split]
-
-    def _read(self, split: str) -> list[Example]:
-        info, spool = self.builder.info, _Spool()
-        names = [class_name(name) for name in info.features[self.label].names]
-        decoders = {self.image: tfds.decode.SkipDecoding()}
-        config = tfds.ReadConfig(try_autocache=False)
-        records = self.builder.as_dataset(split, decoders=decoders, read_config=config)
-        records = records.map(lambda row: {key: row[key] for key in (self.image, self.label)})
-        rows = track(records.as_numpy_iterator(), "reading", info.splits[split].num_examples)
-        return [
-            Example(
-                _SpooledImage(spool, row[self.image], f"tfds:{info.name}/{split}[{index}]"),
-                names[row[self.label]],
-            )
-            for index, row in enumerate(rows)
-            if row[self.label] >= 0  # -1 marks a label that the publisher withholds
-        ]
+def _records(builder: Any, image: str, key: str, split: str) -> Iterator[tuple[EncodedImage, Any]]:
+    """Each record's image, and its feature `key`."""
+    info, spool = builder.info, _Spool()
+    decoders = {image: tfds.decode.SkipDecoding()}
+    config = tfds.ReadConfig(try_autocache=False)
+    records = builder.as_dataset(split, decoders=decoders, read_config=config)
+    records = records.map(lambda row: {name: row[name] for name in (image, key)})
+    rows = track(records.as_numpy_iterator(), "reading", info.splits[split].num_examples)
+    for index, row in enumerate(rows):
+        yield _SpooledImage(spool, row[image], f"tfds:{info.name}/{split}[{index}]"), row[key]
 
 
-def _feature(info: Any, kind: type, usual: str) -> str:
-    keys = [key for key, feature in dict(info.features).items() if isinstance(feature, kind)]
+def _labelled(builder: Any, image: str, label: str, split: str) -> list[Example]:
+    names = [class_name(name) for name in builder.info.features[label].names]
+    rows = _records(builder, image, label, split)
+    # -1 marks a label that the publisher withholds.
+    return [Example(picture, names[slot]) for picture, slot in rows if slot >= 0]
+
+
+def _boxed(builder: Any, image: str, label: str, split: str) -> list[BoxedImage]:
+    names = [class_name(name) for name in builder.info.features["objects"][label].names]
+
+    def row(objects: dict[str, Any], index: int) -> Row:
+        y1, x1, y2, x2 = map(float, objects["bbox"][index])
+        if builder.info.name == "kitti":  # its builder counts from the bottom edge
+            y1, y2 = 1 - y2, 1 - y1
+        flags = (key in objects and bool(objects[key][index]) for key in _IGNORED)
+        return Row(names[objects[label][index]], (x1, y1, x2, y2), *flags)
+
+    annotations = [
+        Annotation(p, p.name, [row(found, i) for i in range(len(found["bbox"]))], relative=True)
+        for p, found in _records(builder, image, "objects", split)
+    ]
+    # A split without any box is one whose boxes the publisher withholds.
+    return measured(annotations) if any(a.rows for a in annotations) else []
+
+
+def _feature(info: Any, features: Any, kind: type, usual: str) -> str:
+    keys = [key for key, feature in dict(features).items() if isinstance(feature, kind)]
     preferred = [key for key in (*(info.supervised_keys or ()), usual) if key in keys]
     if not preferred and len(keys) != 1:
-        raise UserError(f"tfds:{info.name} has no single {usual}: choose a classification set")
+        raise UserError(f"tfds:{info.name} has no single {usual}: choose another data set")
     return str((preferred or keys)[0])
 
 
-def read_tfds(name: str) -> Dataset:
+def read_tfds(name: str) -> Dataset | BoxedDataset:
     """The data set `name`, prepared in TFDS_DATA_DIR if it is not there yet."""
     try:
         builder = tfds.builder(name)
-        image = _feature(builder.info, tfds.features.Image, "image")
-        label = _feature(builder.info, tfds.features.ClassLabel, "label")
+        info, objects = builder.info, dict(builder.info.features).get("objects")
+        boxed = objects is not None and "bbox" in objects
+        image = _feature(info, info.features, tfds.features.Image, "image")
+        holder = objects.feature if objects is not None and boxed else info.features
+        label = _feature(info, holder, tfds.features.ClassLabel, "label")
         with contextlib.redirect_stdout(sys.stderr):
             builder.download_and_prepare()
     except UserError:
@@ -100,4 +114,10 @@ def read_tfds(name: str) -> Dataset:
         raise UserError(
             f"cannot load tfds:{name} ({reason}): check the name, the connection and TFDS_DATA_DIR"
         ) from error
-    return Dataset(f"tfds:{name}", "tfds", _Splits(builder, image, label))
+    splits = list(map(str, info.splits))
+    if boxed:
+        read = partial(_boxed, builder, image, label)
+        return BoxedDataset(f"tfds:{name}", "tfds", LazySplits(splits, read))
+    return Dataset(
+        f"tfds:{name}", "tfds", LazySplits(splits, partial(_labelled, builder, image, label))
+    )

@@ -66,6 +66,14 @@ class Store:
         if not self.exists() and (orphans or not is_vacant(self.folder, self._generations.name)):
             raise UserError(f"{self.folder} exists and is not a model: choose another folder")
 
+    def kind(self) -> str:
+        """`classifier` or `detector`, without reading the arrays."""
+        try:
+            path = self._generations / str(self._state()["current"]) / "manifest.json"
+            return str(json.loads(path.read_bytes())["kind"])
+        except (OSError, ValueError):  # `read` follows a writer, or names the damage
+            return str(self.read().manifest["kind"])
+
     def read(self) -> Generation:
         number = self._state()["current"]
         folder = self._generations / str(number)

@@ -22,21 +22,26 @@ class Objective(Hashable, Protocol):
     """What to minimise. Objectives that compare equal share one compiled step."""
 
     def __call__(
-        self, params: Any, stats: Any, context: Any, batch: Any, mask: Array
-    ) -> tuple[Array, Any]:
-        """The loss of each row of this device's `batch`, and the new statistics."""
+        self, params: Any, stats: Any, context: Any, batch: Any, mask: Any, /
+    ) -> tuple[Any, Any]:
+        """The loss of each row of this device's `batch`, and the new statistics.
+
+        A batch in several parts has a tree of masks and of losses. The parts' means are added.
+        """
         ...
 
 
 @dataclass(frozen=True)
 class Schedule:
     epochs: int
-    batch_size: int  # over all devices
     lr: float
     momentum: float
     weight_decay: float
     drops: Sequence[float]  # after each of these many epochs, the rate is divided by `decay`
     decay: float
+    warmup: int = 0  # updates over which the rate rises to its full value
+    clip: float | None = None  # the largest norm of the gradient
+    bias_decay: float | None = None  # in place of `weight_decay`, for vectors
 
     def rate(self, epochs_done: float) -> float:
         return self.lr / self.decay ** sum(epochs_done >= drop - 1e-9 for drop in self.drops)
@@ -54,23 +59,34 @@ class Rates(NamedTuple):
     lr: np.float32
     momentum: np.float32
     weight_decay: np.float32
+    bias_decay: np.float32 | None = None
+    clip: np.float32 | None = None
 
 
 @lru_cache(maxsize=32)
 def compiled_step(objective: Objective) -> Callable[[State, Any, Any], tuple[State, Array]]:
     """`(state, (context, rates), (batch, mask)) → (state, loss)`, with PyTorch's SGD."""
 
-    def step(state: State, shared: tuple[Any, Rates], rows: tuple[Any, Array]) -> Any:
+    def step(state: State, shared: tuple[Any, Rates], rows: tuple[Any, Any]) -> Any:
         (context, rates), (batch, mask) = shared, rows
-        count = lax.psum(mask.sum(), parallel.AXIS)
+
+        def share(losses: Array, real: Array) -> Array:
+            return jnp.where(real, losses, 0).sum() / lax.psum(real.sum(), parallel.AXIS)
 
         def share_of_loss(params: Any) -> tuple[Array, Any]:
             losses, stats = objective(params, state.stats, context, batch, mask)
-            return jnp.where(mask, losses, 0).sum() / count, stats
+            return optax.tree.sum(jax.tree.map(share, losses, mask)), stats
+
+        def decayed(grad: Array, param: Array) -> Array:
+            if param.ndim == 1 and rates.bias_decay is not None:
+                return grad + rates.bias_decay * param
+            return grad + rates.weight_decay * param
 
         (loss, stats), grads = jax.value_and_grad(share_of_loss, has_aux=True)(state.params)
         loss, grads = lax.psum((loss, grads), parallel.AXIS)
-        grads = optax.tree.add_scale(grads, rates.weight_decay, state.params)
+        if rates.clip is not None:
+            grads = optax.tree.scale(jnp.minimum(rates.clip / optax.tree.norm(grads), 1), grads)
+        grads = jax.tree.map(decayed, grads, state.params)
         velocity = optax.tree.add_scale(grads, rates.momentum, state.velocity)
         return State(optax.tree.add_scale(state.params, -rates.lr, velocity), stats, velocity), loss
 
@@ -82,22 +98,22 @@ def train(
     params: Any,
     stats: Any,
     context: Any,
-    batches: Callable[[int], Iterator[Any]],
-    rows: int,
+    batches: Callable[[int], Iterator[tuple[Any, Any]]],
+    updates: int,
     schedule: Schedule,
     name: str,
     snapshots: Snapshots | None = None,
 ) -> tuple[Any, Any]:
     """Train from zero momentum, and return the parameters and statistics on the host.
 
-    `batches(epoch)` yields `rows` rows in all, as trees of arrays; only the last may be short.
+    `batches(epoch)` yields `updates` batches with their masks, as `parallel.shard` lays them out.
     `context` is whatever else the objective needs, and is the same for every batch.
     """
     state, first_epoch = State(params, stats, jax.tree.map(np.zeros_like, params)), 0
     if snapshots:
         state, first_epoch = snapshots.resume(state)
     state, context = parallel.replicate(state), parallel.replicate(context)
-    step, updates = compiled_step(objective), -(-rows // schedule.batch_size)
+    step = compiled_step(objective)
     diverged = UserError(f"{name}: the loss is no longer finite, so nothing was saved: lower lr")
 
     work = (
@@ -107,9 +123,10 @@ def train(
     )
     losses: deque[Array] = deque()
     for epoch, index, batch in track(work, name, schedule.epochs * updates, first_epoch * updates):
-        rates = schedule.rate(epoch + index / updates), schedule.momentum, schedule.weight_decay
-        shared = context, Rates(*map(np.float32, rates))
-        state, loss = step(state, shared, parallel.shard(batch, schedule.batch_size))
+        rising = min((epoch * updates + index + 1) / max(schedule.warmup, 1), 1)
+        lr = rising * schedule.rate(epoch + index / updates)
+        rates = lr, schedule.momentum, schedule.weight_decay, schedule.bias_decay, schedule.clip
+        state, loss = step(state, (context, Rates(*jax.tree.map(np.float32, rates))), batch)
         # Reading an earlier loss keeps the device busy while the host decodes, and the queue short.
         losses.append(loss)
         if len(losses) > 2 and not np.isfinite(losses.popleft()):

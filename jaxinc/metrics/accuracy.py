@@ -27,13 +27,22 @@ def summarise(matrix: Matrix) -> dict[str, float | None]:
     `forgetting`: for the classes scored before the last step, the mean of each one's best earlier
     score less its last. It is negative if they have improved.
     """
-    drops = []
+    losses = []
     for *earlier, last in zip(*matrix, strict=True):
         scored = [score for score in earlier if score is not None]
         if scored and last is not None:
-            drops.append(max(scored) - last)
+            losses.append(max(scored) - last)
     return {
         "last": mean(matrix[-1]) if matrix else None,
         "average": mean(map(mean, matrix)),
-        "forgetting": mean(drops),
+        "forgetting": mean(losses),
     }
+
+
+def drops(matrix: Matrix) -> list[list[float | None]]:
+    """What each column lost in each step. Its entries add up to its first score less its last."""
+    earlier = [[None] * len(matrix[0]), *matrix[:-1]]
+    return [
+        [None if a is None or b is None else a - b for a, b in zip(before, now, strict=True)]
+        for before, now in zip(earlier, matrix, strict=True)
+    ]

@@ -123,12 +123,19 @@ class ResNet(nnx.Module):
                 inputs = outputs
             setattr(self, f"layer{stage + 1}", nnx.List(blocks))
 
-    def __call__(self, x: Array, training: Training | None = None) -> Array:
+    def stem(self, x: Array, training: Training | None = None) -> Array:
         x = self.bn1(self.conv1(x), training)
         if not self.architecture.small_input:
             x = max_pool(x)
-        x = jax.nn.relu(x)  # commutes with the pool, and has a quarter of the work after it
-        for stage in range(len(self.architecture.depths)):
-            for block in getattr(self, f"layer{stage + 1}"):
+        return jax.nn.relu(x)  # commutes with the pool, and has a quarter of the work after it
+
+    def stages(self, x: Array, first: int, last: int, training: Training | None = None) -> Array:
+        """Through layer`first` to layer`last`."""
+        for stage in range(first, last + 1):
+            for block in getattr(self, f"layer{stage}"):
                 x = block(x, training)
-        return x.mean((1, 2))
+        return x
+
+    def __call__(self, x: Array, training: Training | None = None) -> Array:
+        last = len(self.architecture.depths)
+        return self.stages(self.stem(x, training), 1, last, training).mean((1, 2))

@@ -19,6 +19,12 @@ IMAGENET_WEIGHTS = {
 }
 
 
+def initial_weights(
+    backbone: str, pretrained: bool, source: str | None, rng: np.random.Generator
+) -> tuple[Arrays, Arrays]:
+    return pretrained_weights(backbone, source) if pretrained else random_weights(backbone, rng)
+
+
 def random_weights(backbone: str, rng: np.random.Generator) -> tuple[Arrays, Arrays]:
     """Parameters and statistics: Kaiming-normal kernels (fan-out), and identity BatchNorm."""
 

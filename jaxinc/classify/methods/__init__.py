@@ -1,7 +1,5 @@
 """The methods, a file each, and their names."""
 
-import importlib
-
 from jaxinc.classify.method import Method
 from jaxinc.classify.methods.e2eil import E2EIL, E2EILWithoutDistillation
 from jaxinc.classify.methods.finetune import Finetune
@@ -10,7 +8,7 @@ from jaxinc.classify.methods.joint import Joint
 from jaxinc.classify.methods.lwf import LwF
 from jaxinc.classify.methods.ncm import NCM
 from jaxinc.classify.methods.ridge import Ridge
-from jaxinc.errors import UserError
+from jaxinc.engine.lesson import find_class
 
 DEFAULT = "ridge"
 METHODS: dict[str, type[Method]] = {
@@ -28,17 +26,4 @@ METHODS: dict[str, type[Method]] = {
 
 def find_method(name: str) -> Method:
     """One of METHODS, or a user's own as `module:Class`."""
-    if name in METHODS:
-        return METHODS[name]()
-    module, _, attribute = name.partition(":")
-    if not all(part.isidentifier() for part in (*module.split("."), attribute)):
-        raise UserError(f"unknown method {name}: choose {', '.join(METHODS)}, or module:Class")
-    try:
-        found = getattr(importlib.import_module(module), attribute, None)
-    except ModuleNotFoundError as error:
-        raise UserError(
-            f"cannot import {name} ({error}): install it, or pass --method {name} from its folder"
-        ) from error
-    if not (isinstance(found, type) and issubclass(found, Method)):
-        raise UserError(f"{name} is not a method: name a subclass of jaxinc.classify.method.Method")
-    return found()
+    return find_class(name, METHODS, Method)()

@@ -1,20 +1,9 @@
 #   jaxinc run small/unsupervised --data TOYS --out RUN
 # small/crib without labels, on the same data. docs/results.md has its accuracy and time.
 description: 5 unlabelled exposures to each of 20 rendered toys, ResNet-18 at 64 px; sized for 2 cores
-method: icarl-nd
-backbone: resnet18
-image_size: 64
+extends: small/crib
 stream:
-  classes: 20
-  repeats: 5
   unsupervised: true
-memory: 240
-epochs: 2
-batch_size: 40
-lr: 0.006
-reduction: sum
-augment: icarl
-balance_epochs: 1
 methods:
   # From toys rendered with first=200: jaxinc run small/crib … stream.calibrate=true
   icarl-nd: {threshold: 0.7147}

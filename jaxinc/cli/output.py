@@ -1,0 +1,110 @@
+"""The API's results as lines for people."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import jaxinc
+from jaxinc.text import percent, plural, printable
+
+
+def say(line: str) -> None:
+    print(printable(line))
+
+
+def table(rows: Mapping[str, Any], indent: str = "") -> None:
+    width = max(map(len, rows), default=0)
+    for key, value in rows.items():
+        if isinstance(value, Mapping):
+            if value:
+                say(f"{indent}{key}")
+                table(value, indent + "  ")
+        else:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            say(f"{indent}{key:{width}}  {text}")
+
+
+def learned(model: str, done: "jaxinc.Learned | jaxinc.LearnedTask") -> None:
+    classes, images = plural(len(done.classes), "class"), plural(done.images, "image")
+    growth = f"{len(done.classes_before)} → {classes}"
+    known = [f"{done.known} already known"] * bool(done.known)
+    if not done.images:
+        say(f"{model} is unchanged: nothing new among {plural(done.known, 'image')}")
+    elif isinstance(done, jaxinc.LearnedTask):
+        if done.classes_before:
+            say(", ".join([f"{model}: continued {done.task}", growth, images, *known]))
+        else:
+            verb = f"created {model}: the" if done.created else f"{model}: a new"
+            say(f"{verb} task {done.task}, {classes} from {images}")
+    elif done.created:
+        say(f"created {model}: {classes} from {images}")
+    else:
+        moved = [f"{done.moved} moved to another class"] * bool(done.moved)
+        new = plural(done.images - done.moved, "new image")
+        say(f"{model}: {', '.join([growth, new, *moved, *known])}")
+        for name in done.classes_before:
+            if name not in done.classes:
+                say(f"dropped {name}: all of its images have moved")
+    if isinstance(done, jaxinc.Learned) and (decision := done.decision):
+        say(f"{'a new' if decision.new else 'a known'} object: {decision.label}")
+        if decision.distance is not None:
+            say(
+                f"  {decision.distance:.3f} from {decision.nearest}; "
+                f"an object is new beyond threshold={decision.threshold}"
+            )
+
+
+def prediction(row: "jaxinc.Prediction | jaxinc.Detected") -> None:
+    if isinstance(row, jaxinc.Prediction):
+        lines = [["-" if row.label is None else row.label, f"{row.score:.3f}"]]
+    else:
+        lines = [
+            [one.label, f"{one.score:.3f}", one.task, *(f"{x:.0f}" for x in one.box)]
+            for one in row.detections
+        ]
+    for fields in lines or [["-"]]:
+        print("\t".join(map(printable, [row.image, *fields])))
+
+
+def evaluation(result: "jaxinc.Evaluation | jaxinc.TaskEvaluation") -> None:
+    table({name: percent(score) for name, score in result.per_class.items()}, "  ")
+    if isinstance(result, jaxinc.Evaluation):
+        score, unit, learner = f"accuracy {percent(result.accuracy)}", "image", "the model"
+    else:
+        score = f"{result.task}: {result.ap_kind} mAP {percent(result.map)}"
+        unit, learner = "object", "this task"
+    images = plural(result.images, "image")
+    say(f"{score} on {images}, of which {result.trained_on} were trained on")
+    if unknown := result.unknown_classes:
+        say(
+            f"not scored: {plural(sum(unknown.values()), unit)} of "
+            f"{plural(len(unknown), 'class')} that {learner} does not know, such as {min(unknown)}"
+        )
+
+
+def results(run: Mapping[str, Any], path: str) -> None:
+    boxes = "tasks" in run
+    metric, steps = "mAP" if boxes else "accuracy", plural(len(run["steps"]), "step")
+    kind = f"{run['ap_kind']} AP" if boxes else f"{run['classifier']} classifier"
+    say(f"{run['method']}, {kind}, {steps}")
+    rows: dict[str, Any] = {
+        f"last {metric}": percent(run["last"]),
+        f"average {metric}": percent(run["average"]),
+        "forgetting": percent(run["forgetting"]),
+    }
+    if boxes:
+        columns = zip(run["classes"], *run["matrix"], strict=True)
+        rows["after each step"] = {
+            task: " → ".join(percent(score) for score in scores if score is not None)
+            for task, *scores in columns
+        }
+        rows["over classes"] = ", ".join(
+            f"{k} {percent(run[k])}" for k in ("old", "new", "overall")
+        )
+    rows["scored on"] = run["scored_on"]
+    if "matching" in run:
+        counts = "{unique_seen} seen, {learner_count} by the learner's own count"
+        rows["objects"] = counts.format(**run["steps"][-1])
+    if best := run.get("calibration"):
+        rows["calibration"] = "threshold={threshold:.4f}, with an F1 of {f1:.2f}".format(**best)
+    table(rows | {"results": path}, "  ")

@@ -1,0 +1,42 @@
+"""Folders of images with boxes: VOC, COCO, YOLO and KITTI. docs/detection-data.md has the rules."""
+
+from collections import Counter
+from pathlib import Path
+
+from jaxinc.data.boxed.annotations import Annotation, measured
+from jaxinc.data.boxed.coco import read_coco
+from jaxinc.data.boxed.files import Files
+from jaxinc.data.boxed.kitti import read_kitti
+from jaxinc.data.boxed.voc import read_voc
+from jaxinc.data.boxed.yolo import read_yolo
+from jaxinc.data.records import UNSPLIT, BoxedDataset, LazySplits
+from jaxinc.errors import UserError
+from jaxinc.progress import log
+
+# Those that say the most come first.
+_READERS = {"voc": read_voc, "coco": read_coco, "kitti": read_kitti, "yolo": read_yolo}
+
+
+def read_boxed(root: Path) -> BoxedDataset | None:
+    """None if `root` holds no annotations."""
+    files = Files(root)
+    found = {name: splits for name, read in _READERS.items() if (splits := read(files))}
+    if not found:
+        return None
+    (chosen, splits), *others = found.items()
+    for name, other in others:
+        if _census(other) != _census(splits):
+            sources = (next(iter(each.values()))[0].source for each in (splits, other))
+            raise UserError(
+                f"{root} has {chosen} and {name} annotations that differ, such as "
+                f"{' and '.join(sources)}: pass the folder of one kind, or remove the other"
+            )
+        log.info("%s has the same objects as %s and as %s: reading %s", root, chosen, name, chosen)
+    if len(splits) == 1:  # exporters call everything `train`, `default` or `val`
+        splits = {UNSPLIT: next(iter(splits.values()))}
+    return BoxedDataset(str(root), chosen, LazySplits(splits, lambda name: measured(splits[name])))
+
+
+def _census(splits: dict[str, list[Annotation]]) -> dict[str, Counter[str]]:
+    rows = (a for split in splits.values() for a in split if a.rows)
+    return {a.image.name: Counter(row.label for row in a.rows) for a in rows}

@@ -1,0 +1,57 @@
+"""Which true box each anchor or proposal answers for, and a balanced sample of them."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxinc.detect.boxes import area, intersection, iou
+
+PADDING, IGNORED = 0, -1
+
+
+class Targets(NamedTuple):
+    boxes: Any  # [capacity, 4]
+    slots: Any  # [capacity]: the class's slot, PADDING or IGNORED
+    unlabelled: Any  # [slots], bool: the background, and any class that was not looked for
+
+
+class Sample(NamedTuple):
+    rows: Array  # [count]: into the candidates
+    matches: Array  # into the true boxes
+    positive: Array
+    real: Array
+
+
+def sample(
+    key: Array,
+    candidates: Array,
+    usable: Array,
+    targets: Targets,
+    *,
+    count: int,
+    share: float,
+    thresholds: tuple[float, float],
+    rescue: bool = False,
+) -> Sample:
+    """`count` candidates, of which at most `share` are positive.
+
+    One is negative under the first IoU and positive from the second. With `rescue`, so is the best
+    for each true box. One that lies on an ignored box is never negative.
+    """
+    low, high = thresholds
+    every = iou(candidates, targets.boxes)
+    ious = jnp.where(usable[:, None] & (targets.slots > 0)[None], every, 0)
+    positive = ious.max(1) >= high
+    if rescue:
+        positive |= ((ious >= ious.max(0, keepdims=True) - 1e-6) & (ious > 0)).any(1)
+    covered = 2 * intersection(candidates, targets.boxes) >= area(candidates)[:, None]
+    doubtful = (((every >= low) | covered) & (targets.slots == IGNORED)[None]).any(1)
+    negative = usable & ~positive & ~doubtful & (ious.max(1) < low)
+
+    count, noise = min(count, len(candidates)), jax.random.uniform(key, usable.shape)
+    _, drawn = lax.top_k(jnp.where(positive, noise, -1), int(count * share))
+    positive &= jnp.zeros_like(positive).at[drawn].set(True)
+    ranks, rows = lax.top_k(jnp.where(positive, 2, jnp.where(negative, noise, -1)), count)
+    return Sample(rows, ious[rows].argmax(1), positive[rows], ranks >= 0)
