@@ -33,7 +33,7 @@ class StepSettings(Config):
     rois: Annotated[int, Field(ge=4)] = 64
     box_knee: PositiveFloat = 1 / 9
     distil: NonNegativeFloat | None = None
-    distil_relative: NonNegativeFloat = 0.5
+    distil_relative: NonNegativeFloat = 1.5  # about λ = 0.03 on ResNet-18
     top_down: Literal["shared", "own", "anchors"] = "shared"
     lwf_rois: tuple[PositiveInt, PositiveInt, PositiveInt] = (64, 32, 16)
 

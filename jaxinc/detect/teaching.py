@@ -140,7 +140,8 @@ def completed(model: Detector, material: Material) -> list[Labelled]:
                 taken = overlaps(box[None], images[row].boxes)[0].max(initial=0) > 0.3
                 if label in absent and score >= _PRESENT and not taken:
                     images[row] = images[row].adding(box, label)
-    return [Labelled(boxed, material.classes) for boxed in images]
+    classes = (*material.classes, *(task.classes if task else ()))
+    return [Labelled(boxed, classes) for boxed in images]
 
 
 def remembering(task: Task, material: Material, settings: Settings, step: int) -> Task:
