@@ -1,5 +1,5 @@
 #   jaxinc run small/unsupervised --data TOYS --out RUN
-# small/crib without labels, on the same data. docs/results.md has its accuracy and time.
+# small/crib without labels, on the same data. docs/results.md has its accuracy.
 description: 5 unlabelled exposures to each of 20 rendered toys, ResNet-18 at 64 px; sized for 2 cores
 extends: small/crib
 stream:
