@@ -31,12 +31,13 @@ lint: install
 # The built wheel on the older Pythons, which have no bpy; 3.11 also has an older JAX.
 test-wheel: | $(UV)
 	rm -rf dist && $(UV) build --quiet --wheel
-	for version in 3.11 3.12; do \
-	  PYENV_VERSION=$$version $(UV) venv --quiet --python $$version dist/$$version && \
-	  $(UV) pip install --quiet --python dist/$$version dist/*.whl pytest && \
-	  dist/$$version/bin/pytest tests/test_cli.py tests/test_engine.py tests/test_streams.py \
-	    tests/test_learn.py::test_models_of_format_1_open_and_go_on_learning || exit; \
-	done
+	$(MAKE) --jobs 2 --output-sync dist/3.11 dist/3.12
+
+dist/3.%:
+	PYENV_VERSION=$(@F) $(UV) venv --quiet --python $(@F) $@
+	$(UV) pip install --quiet --python $@ dist/*.whl pytest
+	$@/bin/pytest tests/test_cli.py tests/test_engine.py tests/test_streams.py \
+	  tests/test_learn.py::test_models_of_format_1_open_and_go_on_learning
 
 # PyTorch lives in an environment of its own.
 benchmarks/.venv/.installed: benchmarks/requirements.txt | $(UV)

@@ -86,7 +86,7 @@ def learn(
     """Create MODEL, or teach it what is new in DATA: by ridge for labels, by afd for boxes."""
     settings = _settings(assignments, method)
     if unsupervised and (split or task):
-        raise jaxinc.UserError("one clip has no splits or tasks: drop them, or --unsupervised")
+        raise jaxinc.UserError("one clip has no --split or --task: drop it, or --unsupervised")
     with jaxinc.show_progress():
         done = (
             jaxinc.learn_unsupervised(model, data, method=method, settings=settings)
