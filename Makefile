@@ -54,7 +54,7 @@ bench-render: install
 
 sample: install
 	$(BIN)/jaxinc render toys --out runs/sample --objects 8 --exposures 2 --frames 20 \
-	  --test-frames 20 --size 128 turn_frames=8 backgrounds=4 image_format=jpg
+	  --test-frames 20 --size 128 turn_frames=8 samples=8 backgrounds=4 image_format=jpg
 	cd runs/sample && ../../$(BIN)/python -m zipfile --create ../../jaxinc/demo/crib-sample.zip \
 	  crib.json train_data test_data
 

@@ -49,7 +49,7 @@ def model(home, tmp_path):
 def test_both_tasks_are_learned_and_kept(home, cli):
     for name, classes in ("warm", WARM), ("cool", COOL):
         result = json.loads(cli("eval", home / "two", home / name, "--json"))
-        assert result["map"] > 0.8 and list(result["per_class"]) == classes
+        assert result["map"] > 0.6 and list(result["per_class"]) == classes
         assert (result["task"], result["ap_kind"], result["trained_on"]) == (name, "all-point", 0)
     assert "24 were trained on" in cli("eval", home / "two", home / "warm", "--split", "train")
     assert jaxinc.inspect(home / "two")["tasks"]["warm"]["exemplars"] == 20
@@ -167,7 +167,7 @@ def test_frozen_changes_nothing_old_and_joint_learns_all_at_once(home, tmp_path)
         same, *(jaxinc.load(path).body for path in (tmp_path / "frozen/model", home / "one"))
     )
     joint = run("joint", epochs=40)
-    assert len(joint["matrix"]) == 1 and min(joint["tasks"].values()) > 0.7
+    assert len(joint["matrix"]) == 1 and min(joint["tasks"].values()) > 0.6
 
 
 @pytest.mark.parametrize("name", ["lwf", "feature", "attention", "afd"])

@@ -20,7 +20,7 @@ def stages(monkeypatch):
     seen, train = [], learner.train
 
     def spy(objective, params, stats, context, batches, *rest, **named):
-        slots = sorted(np.concatenate([batch.slots for batch in batches(0)]).tolist())
+        slots = sorted(np.concatenate([batch.slots[mask] for batch, mask in batches(0)]).tolist())
         seen.append((slots, np.flatnonzero(context.distilled).tolist(), context, params))
         return train(objective, params, stats, context, batches, *rest, **named)
 

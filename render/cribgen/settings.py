@@ -32,7 +32,7 @@ class Settings(BaseModel):
 
     seed: NonNegativeInt = 0
     size: Annotated[int, Field(ge=32, le=4096)] = 300
-    samples: PositiveInt = 8
+    samples: PositiveInt = 6
     noise: Annotated[int, Field(ge=0, le=255)] = 10
     image_format: Literal["png", "jpg"] = "png"
 

@@ -1,4 +1,4 @@
-#   jaxinc render toys --out TOYS --objects 20 --exposures 5 --frames 40 --test-frames 40 --size 128 turn_frames=16
+#   jaxinc render toys --out TOYS --objects 20 --exposures 5 --frames 40 --test-frames 40 --size 128 turn_frames=16 samples=8
 #   jaxinc run small/crib --data TOYS --out RUN [--method M]
 # docs/results.md has the accuracies. The rates were chosen on other toys, with first=200.
 description: 5 exposures to each of 20 rendered toys, ResNet-18 at 64 px; sized for 2 cores
