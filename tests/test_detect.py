@@ -14,8 +14,8 @@ import yaml
 
 import jaxinc
 from jaxinc.configs import load_preset
-from jaxinc.data.sources import open_dataset
-from jaxinc.detect import protocol
+from jaxinc.data.sources import open_dataset, open_images
+from jaxinc.detect import canvas, network, protocol
 from jaxinc.detect.api import _once_each
 from jaxinc.detect.matching import Targets
 from jaxinc.detect.methods import METHODS
@@ -168,6 +168,27 @@ def test_frozen_changes_nothing_old_and_joint_learns_all_at_once(home, tmp_path)
     )
     joint = run("joint", epochs=40)
     assert len(joint["matrix"]) == 1 and min(joint["tasks"].values()) > 0.6
+
+
+def test_lwf_holds_an_old_heads_answers_on_the_new_tasks_images(home, tmp_path):
+    images, targets = shapes.scenes(COOL, 8, seed=5)
+    batch = canvas.paint(open_images(images), 64, (64, 64))
+    rois = np.float32([target["boxes"] for target in targets]) * 64 / 96
+
+    @jax.jit
+    def logits(arrays, head):
+        frozen = network.frozen_features("tiny-c4", arrays, *batch)
+        features = network.shared_features("tiny-c4", arrays, frozen)
+        return network.roi_outputs("tiny-c4", arrays, head, features, rois)[0]
+
+    def drift(method):
+        data, settings = [home / "warm", home / "cool"], {"start": home / "one", "epochs": 10}
+        jaxinc.run(home / "tiny.yaml", data, tmp_path / method, method=method, settings=settings)
+        models = map(jaxinc.load, (home / "one", tmp_path / method / "model"))
+        before, after = (logits(model.fixed | model.body, model.tasks[0].head) for model in models)
+        return np.var(after - before, -1).mean()
+
+    assert drift("lwf") < drift("finetune") / 5
 
 
 @pytest.mark.parametrize("name", ["lwf", "feature", "attention", "afd"])
