@@ -1,6 +1,6 @@
 """Class folders: `CLASS/image.jpg`, or `SPLIT/CLASS/image.jpg`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from jaxinc.data.images import FileImage
@@ -34,11 +34,11 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES
 
 
-def _scan(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The images at or below `folder` in sorted order, and the other files in its subfolders."""
+def _sort(folder: Path, files: Iterable[Path]) -> tuple[list[Path], list[Path]]:
+    """The images among a folder's `files`, and the other files in its subfolders."""
     images: list[Path] = []
     others: list[Path] = []
-    for path in walk(folder):
+    for path in files:
         (images if is_image(path) else others).append(path)
     if not images:
         raise UserError(f"{folder} holds no images: check the path")
@@ -51,7 +51,7 @@ def left_out(paths: list[Path], noun: str, reason: str) -> None:
 
 
 def find_images(folder: Path, quietly: bool = False) -> list[Path]:
-    images, others = _scan(folder)
+    images, others = _sort(folder, walk(folder))
     left_out([] if quietly else others, "file", "of other types")
     return images
 
@@ -86,8 +86,8 @@ def _read_classes(folder: Path, images: list[Path]) -> list[Example]:
     ]
 
 
-def read_class_folders(root: Path) -> Dataset:
-    images, others = _scan(root)
+def read_class_folders(root: Path, files: list[Path]) -> Dataset:
+    images, others = _sort(root, files)
     if any(name.lower() == "annotations" for name in _divide(root, others)[1]):
         raise UserError(
             f"{root} has annotations of an unknown kind: export them as VOC, COCO, YOLO or KITTI"

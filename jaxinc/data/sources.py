@@ -12,7 +12,7 @@ import PIL.Image
 from jaxinc.data.boxed import read_boxed
 from jaxinc.data.boxed.arrays import boxed_row
 from jaxinc.data.crib import BOXES, cropped, is_crib, read_clip, read_crib
-from jaxinc.data.folders import find_images, read_class_folders
+from jaxinc.data.folders import find_images, read_class_folders, walk
 from jaxinc.data.images import ArrayImage, FileImage, Picture
 from jaxinc.data.records import UNSPLIT, BoxedDataset, Dataset, Example, label_text
 from jaxinc.errors import UserError
@@ -38,7 +38,8 @@ def open_dataset(data: Data) -> Dataset | BoxedDataset:
             raise UserError(f"{data} is not a folder: pass a data set's folder, or tfds:NAME")
         if is_crib(root := Path(data)):
             return read_crib(root)
-        return read_boxed(root) or read_class_folders(root)
+        files = list(walk(root))
+        return read_boxed(root, files) or read_class_folders(root, files)
     splits = data if isinstance(data, Mapping) else {UNSPLIT: data}
     for columns in splits.values():
         lengths = [len(column) for column in columns]

@@ -17,9 +17,9 @@ from jaxinc.progress import log
 _READERS = {"voc": read_voc, "coco": read_coco, "kitti": read_kitti, "yolo": read_yolo}
 
 
-def read_boxed(root: Path) -> BoxedDataset | None:
-    """None if `root` holds no annotations."""
-    files = Files(root)
+def read_boxed(root: Path, paths: list[Path]) -> BoxedDataset | None:
+    """None if none of `paths`, the files below `root`, is an annotation."""
+    files = Files(root, paths)
     found = {name: splits for name, read in _READERS.items() if (splits := read(files))}
     if not found:
         return None

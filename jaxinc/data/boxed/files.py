@@ -32,9 +32,8 @@ def stem(name: str | Path) -> str:
 
 
 class Files:
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self._all = list(walk(root))
+    def __init__(self, root: Path, paths: list[Path]) -> None:
+        self.root, self._all = root, paths
 
     def named(self, *suffixes: str) -> list[Path]:
         return [path for path in self._all if path.suffix.lower() in suffixes]
