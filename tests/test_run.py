@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import toy
 from tensorboardX.proto.event_pb2 import Event
+from toy import Killed, kill_at
 
 import jaxinc
 from jaxinc import UserError
@@ -27,23 +28,6 @@ def run(tmp_path, preset):
         )
 
     return run
-
-
-class Killed(BaseException):
-    pass
-
-
-def kill_at(monkeypatch, owner, name, call):
-    original, calls = getattr(owner, name), []
-
-    def doomed(*arguments, **named):
-        calls.append(None)
-        if len(calls) == call:
-            raise Killed
-        return original(*arguments, **named)
-
-    monkeypatch.setattr(owner, name, doomed)
-    return calls
 
 
 def scalars(run):
@@ -123,7 +107,9 @@ def test_held_out_images_are_never_trained_on(run, tmp_path, validate):
     twice = np.concatenate([train[0]] * 2), train[1] * 2  # copies must not fall on both sides
     data = {"train": twice, "test": toy.arrays(["other"])} if validate else twice
     results = run(method="ncm", data=data, **{"stream.validation": 0.3 * validate})
-    assert ("30% of the training images" if validate else "20% of each") in results["scored_on"]
+    assert ("30% of the training images" if validate else "20% of the images") in results[
+        "scored_on"
+    ]
     assert jaxinc.evaluate(tmp_path / "run/model", train).trained_on == (21 if validate else 24)
 
 

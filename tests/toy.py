@@ -109,3 +109,20 @@ def assert_same(one, other):
 
 def contents(root):
     return {path: path.read_bytes() for path in Path(root).rglob("*") if path.is_file()}
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill_at(monkeypatch, owner, name, call):
+    original, calls = getattr(owner, name), []
+
+    def doomed(*arguments, **named):
+        calls.append(None)
+        if len(calls) == call:
+            raise Killed
+        return original(*arguments, **named)
+
+    monkeypatch.setattr(owner, name, doomed)
+    return calls

@@ -17,37 +17,17 @@ from jaxinc.classify.model import Model
 from jaxinc.classify.network import initial_network
 from jaxinc.classify.settings import Settings
 from jaxinc.classify.teaching import teach
+from jaxinc.data.holdout import divide, from_each_class
 from jaxinc.data.images import Image
 from jaxinc.data.loading import digests, distinct, resident, verify
 from jaxinc.data.records import Dataset, Example, by_class
-from jaxinc.data.streams import Stream, hold_out
+from jaxinc.data.streams import Stream
 from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
 from jaxinc.metrics.accuracy import per_class_accuracy
 from jaxinc.metrics.matching import match_labels
 from jaxinc.progress import log
 from jaxinc.text import plural
-
-
-def _divide(
-    dataset: Dataset, stream: Stream, seed: int, split: str | None
-) -> tuple[list[Example], Sequence[Example], str]:
-    """The training examples, those to score on, and what the latter are."""
-    if split and stream.validation:
-        raise UserError("--split and stream.validation both say what to score on: drop one")
-    train = distinct(dataset.select(None, "train"))
-    named = split or dataset.find("test", "validation")
-    if named and not stream.validation:
-        return train, dataset.select(named), f"the {named} split"
-    if not named:
-        train, held = hold_out(train, stream.holdout, seed, "test")
-        scored_on = (
-            f"a seeded {stream.holdout:.0%} of each class, held out for lack of a test split"
-        )
-    if stream.validation:
-        train, held = hold_out(train, stream.validation, seed, "validation")
-        scored_on = f"a seeded {stream.validation:.0%} of the training images, held out to validate"
-    return train, held, scored_on
 
 
 class ClassificationTrial:
@@ -63,7 +43,17 @@ class ClassificationTrial:
         split: str | None = None,
     ) -> None:
         self.name, self.method, self.settings, self.stream = name, method, settings, stream
-        train, test, self.scored_on = _divide(dataset, stream, settings.seed, split)
+        if split and stream.validation:
+            raise UserError("--split and stream.validation both say what to score on: drop one")
+        train, test, self.scored_on = divide(
+            dataset,
+            distinct(dataset.select(None, "train")),
+            split,
+            from_each_class,
+            holdout=stream.holdout,
+            validation=stream.validation,
+            seed=settings.seed,
+        )
         self.pool = by_class(train)
         self.schedule = stream.schedule(list(self.pool), settings.seed)
         self.columns = list(dict.fromkeys(name for step in self.schedule for name in step))

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from jaxinc.config import Config, suggest
-from jaxinc.data.records import Example, by_class, by_clip, class_name
+from jaxinc.data.records import Example, by_clip, class_name
 from jaxinc.errors import UserError
 from jaxinc.seeds import generator
 from jaxinc.text import plural
@@ -110,21 +110,3 @@ def _checked(given: Sequence[str], available: Sequence[str], origin: str) -> lis
         if count > 1:
             raise UserError(f"{origin} names {name} twice: to repeat a class, use stream.steps")
     return list(names)
-
-
-def hold_out(
-    examples: Sequence[Example], share: float, seed: int, purpose: str
-) -> tuple[list[Example], list[Example]]:
-    """The examples to keep and those held out: `share` of each class, and one on each side.
-
-    A clip stays whole, since neighbouring frames are all but the same picture.
-    """
-    kept: list[Example] = []
-    held: list[Example] = []
-    for name, members in by_class(examples).items():
-        units = by_clip(members) or [[example] for example in members]
-        count = min(max(round(share * len(units)), 1), len(units) - 1)
-        ranks = generator(seed, purpose, name).permutation(len(units))
-        for rank, unit in zip(ranks, units, strict=True):
-            (held if rank < count else kept).extend(unit)
-    return kept, held

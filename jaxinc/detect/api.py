@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -175,7 +176,7 @@ def evaluate(
         truths, detect(model, images, [task])[task.name], task.classes, kind
     )
     return TaskEvaluation(
-        map=sum(scores.values()) / len(scores),
+        map=fmean(scores.values()),
         ap_kind=kind,
         per_class=scores,
         task=task.name,

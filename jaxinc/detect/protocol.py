@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from jaxinc.config import Config, suggest
+from jaxinc.data.holdout import divide, from_all
 from jaxinc.data.records import BoxedDataset, BoxedImage, box_classes, class_name
 from jaxinc.detect.teaching import distinct
 from jaxinc.errors import UserError
-from jaxinc.seeds import generator
 
 
 class TaskPlan(Config):
@@ -52,29 +52,21 @@ def plans(protocol: Protocol, count: int) -> list[TaskPlan]:
     return filled
 
 
-def _hold_out(
-    images: list[BoxedImage], share: float, seed: int, purpose: str
-) -> tuple[list[BoxedImage], list[BoxedImage]]:
-    count = min(max(round(share * len(images)), 1), len(images) - 1)
-    pairs = list(zip(generator(seed, purpose).permutation(len(images)), images, strict=True))
-    return [i for rank, i in pairs if rank >= count], [i for rank, i in pairs if rank < count]
-
-
 def task_data(
     plan: TaskPlan, datasets: Sequence[BoxedDataset], protocol: Protocol, seed: int
 ) -> TaskData:
     """A joined task trains on all of its data sets, and is scored on the first."""
     first, *_ = joined = [datasets[number - 1] for number in plan.data]
     train = distinct([image for data in joined for image in data.select(plan.train, "train")])
-    if named := plan.test or first.find("test", "validation"):
-        test, scored_on = [] if protocol.validation else list(first.select(named)), f"its {named}"
-        scored_on += " split"
-    else:
-        train, test = _hold_out(train, protocol.holdout, seed, "test")
-        scored_on = f"a seeded {protocol.holdout:.0%}, held out for lack of a test split"
-    if protocol.validation:
-        train, test = _hold_out(train, protocol.validation, seed, "validation")
-        scored_on = f"a seeded {protocol.validation:.0%} of its training images"
+    train, test, scored_on = divide(
+        first,
+        train,
+        plan.test,
+        from_all,
+        holdout=protocol.holdout,
+        validation=protocol.validation,
+        seed=seed,
+    )
 
     name = class_name(plan.name or default_name(first))
     names = {class_name(old): class_name(new) for old, new in plan.rename.items()}

@@ -79,10 +79,12 @@ def teach(
         new[index] = Pool(tasks[index], completed(model, material), canvases=3)
 
     shared = not (method.frozen and model.tasks)
-    rehearsed = [i for i, task in enumerate(tasks) if task.exemplars and (shared or i in new)]
-    rehearsed *= settings.memory > 0
+    trainable = range(len(tasks)) if shared else new
+    rehearsed = [i for i in trainable if settings.memory and tasks[i].exemplars]
     known = range(len(model.tasks) if shared else 0)
     teachers = known if method.every_head else [i for i in new if i in known] or known[-1:]
+    if method.distil is Method.distil:
+        teachers = []
     pools = {index: Pool(tasks[index], tasks[index].exemplars, canvases=2) for index in rehearsed}
     feed = Feed(settings, new, pools, teachers)
     # A head with nothing to train on stays out, so that no decay or momentum reaches it.

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from jaxinc.config import merge
@@ -129,7 +130,7 @@ class DetectionTrial:
             found = detect(self.model, [boxed.image for boxed in data.test], [task])[task.name]
             scores = average_precisions(data.test, found, task.classes, self.settings.ap)
             self._per_class[task.name] = scores
-        return {name: sum(aps.values()) / len(aps) for name, aps in self._per_class.items()}
+        return {name: fmean(aps.values()) for name, aps in self._per_class.items()}
 
     def describe_step(self) -> dict[str, Any]:
         return {"per_class": self._per_class}
