@@ -55,3 +55,17 @@ def test_e2eil_draws_its_operations_with_the_supplements_odds():
     whole = out[(out[..., 1] != 0).all((1, 2))]
     assert len(whole) / len(out) == pytest.approx(0.5, abs=0.04)
     assert (whole[:, 0, 0, 2] < whole[:, 0, 8, 2]).mean() == pytest.approx(0.5, abs=0.05)
+
+
+def test_handheld_turns_all_eight_ways_and_spans_its_exposures():
+    image = np.full((13, 13, 3), 100, np.float32)
+    ramp = image + 3 * np.arange(13)[:, None, None] + np.arange(13)[None, :, None]
+    middle = draws("handheld", ramp / 2)[:, 5:7, 5:7].mean(-1)  # no crop reaches it
+    down, across = middle[:, 1, 0] - middle[:, 0, 0], middle[:, 0, 1] - middle[:, 0, 0]
+    _, counts = np.unique(
+        [down > 0, across > 0, abs(down) > abs(across)], axis=1, return_counts=True
+    )
+    np.testing.assert_allclose(counts / len(middle), [1 / 8] * 8, atol=0.03)
+    values = draws("handheld", image)[:, 6, 6].max(-1) + 50 / 255
+    want = np.array([1 / 1.8, 1, 1.8]) * 100 / 255 + [-0.1, 0, 0.1]
+    np.testing.assert_allclose(np.quantile(values, [0, 0.5, 1]), want, atol=0.025)

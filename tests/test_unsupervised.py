@@ -12,7 +12,7 @@ from jaxinc.classify.trial import ClassificationTrial
 from jaxinc.metrics.accuracy import per_class_accuracy
 from jaxinc.metrics.matching import match_labels
 
-NEAR = 0.1  # the tiny backbone puts a colour's clips well within this, and other colours beyond
+NEAR = 0.8  # the tiny backbone puts a colour's clips well within this, and other colours beyond
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -41,20 +41,32 @@ def test_calibration_takes_the_best_f1():
     assert novelty.calibrate(distances, [True] * 6) is None
 
 
-def test_the_distance_is_between_mean_unit_features():
+def test_the_distance_is_between_whitened_mean_unit_features():
     model = toy.taught("ncm", toy.examples(["red", "blue"]))
 
-    def direction(examples):
-        features = np.concatenate(list(model.feature_batches([e.image for e in examples])))
-        mean = (features / np.linalg.norm(features, axis=1, keepdims=True)).mean(0)
-        return mean / np.linalg.norm(mean)
+    def unit(rows):
+        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
-    clip = toy.examples(["green"])
-    want = {
-        n: np.linalg.norm(direction(clip) - direction(toy.examples([n]))) for n in model.classes
-    }
-    name, distance = novelty.nearest_class(model, [e.image for e in clip])
-    assert name == min(want, key=want.get) and distance == pytest.approx(want[name], abs=1e-5)
+    def features(name):
+        images = [example.image for example in toy.examples([name])]
+        return unit(np.concatenate(list(model.feature_batches(images))).astype(float))
+
+    clip, means = features("green"), unit(np.array([features(n).mean(0) for n in model.classes]))
+    moment = means.T @ means + clip.T @ clip / len(clip)
+    white = np.linalg.inv(np.linalg.cholesky(moment + 0.05 * np.eye(len(moment)))).T
+    want = np.linalg.norm(unit(means @ white) - unit(clip.mean(0, keepdims=True) @ white), axis=1)
+    name, distance = novelty.nearest_class(model, [e.image for e in toy.examples(["green"])])
+    assert name == model.classes[want.argmin()] and distance == pytest.approx(want.min(), abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_unrelated_classes_do_not_move_a_distance(seed):
+    rng = np.random.default_rng(seed)
+    frames, means = np.zeros((9, 40)), np.zeros((12, 40))
+    frames[:, :20], means[:2, :20], means[2:, 20:] = (rng.random((n, 20)) for n in (9, 2, 10))
+    frames /= np.linalg.norm(frames, axis=1, keepdims=True)
+    few, many = novelty.distances(frames, means[:2]), novelty.distances(frames, means)
+    np.testing.assert_allclose(many, [*few, *[2**0.5] * 10])
 
 
 def unsupervised(preset, root, out, order, method="icarl-nd", **settings):

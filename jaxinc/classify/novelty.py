@@ -2,6 +2,8 @@
 
 The paper's rule was not released, so this one is ours. Take the exposure's mean unit feature, and
 its distance on the unit sphere to the nearest class mean. Beyond a threshold the object is new.
+Features are whitened first. That damps what many classes share, such as a background or a lamp, and
+what changes within the exposure, such as the pose.
 """
 
 from collections.abc import Sequence
@@ -17,6 +19,8 @@ from jaxinc.classify.model import Model
 from jaxinc.classify.ridge import RidgeClassifier, expand
 from jaxinc.data.images import Image
 from jaxinc.errors import UserError
+
+_FLOOR = 0.05  # directions with less power than this are damped alike
 
 
 class Decision(NamedTuple):
@@ -35,19 +39,33 @@ def require_means(name: str, method: Method) -> None:
         )
 
 
+def distances(frames: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """From the mean of the unit features `frames` to each of `means`: from 0 to 2.
+
+    Both are whitened by (M + _FLOOR · I)^-½, and then scaled to length 1. M adds up the outer
+    products of the unit means and the frames' mean outer product. It is a sum and not a mean so
+    that one threshold serves few classes and many.
+    """
+    rows = np.concatenate([unit(means), frames / np.sqrt(len(frames))])
+    _, singular, axes = np.linalg.svd(rows, full_matrices=False)
+    points = np.concatenate([frames.mean(0, keepdims=True), means])
+    points = unit(points @ axes.T / np.sqrt(singular**2 + _FLOOR))  # they lie within the axes
+    return np.linalg.norm(points[1:] - points[0], axis=1)
+
+
 def nearest_class(model: Model, images: Sequence[Image]) -> tuple[str, float]:
-    """The class whose mean is nearest to that of `images`, and the distance: from 0 to 2."""
+    """The class whose mean is nearest to that of `images`, and the distance."""
 
     def features(images: Sequence[Image], mirror: bool = False) -> np.ndarray:
         return np.concatenate(list(model.feature_batches(images, mirror)))
 
     vectors, means = unit(features(images)), model.classifier
     if isinstance(means, RidgeClassifier):  # its sums are of the random features
-        vectors = expand(vectors, means.projection)
+        vectors = unit(expand(vectors, means.projection))
     elif not isinstance(means, NearestMean):
         means = memory.mean_of_exemplars(model.memory, model.classes, features)
-    distances = np.linalg.norm(unit(means.sums) - unit(vectors.mean(0, keepdims=True)), axis=1)
-    return model.classes[distances.argmin()], float(distances.min())
+    found = distances(vectors, means.sums)
+    return model.classes[found.argmin()], float(found.min())
 
 
 def decide(model: Model, method: Method, images: Sequence[Image]) -> Decision:
@@ -61,12 +79,12 @@ def decide(model: Model, method: Method, images: Sequence[Image]) -> Decision:
     return Decision(label, True, nearest, distance, threshold)
 
 
-def calibrate(distances: Sequence[float], new: Sequence[bool]) -> tuple[float, float] | None:
+def calibrate(nearest: Sequence[float], new: Sequence[bool]) -> tuple[float, float] | None:
     """The threshold with the best F1 for "new", midway between two distances, and that F1.
 
     None unless both kinds of exposure occur.
     """
-    values, truth = np.asarray(distances, float), np.asarray(new, bool)
+    values, truth = np.asarray(nearest, float), np.asarray(new, bool)
     levels = np.unique(values)
     if truth.all() or not truth.any() or len(levels) < 2:
         return None

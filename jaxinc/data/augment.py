@@ -15,6 +15,7 @@ Recipe = Callable[[Array, Array, Normalise], Array]
 
 _CROP_PADDING = 4
 _JITTER = (0.02, 0.05, 0.1)  # the most that hue, saturation and value move
+_GAIN = 1.8  # the most that grey levels are multiplied or divided by
 
 
 def flip(key: Array, image: Array) -> Array:
@@ -72,10 +73,20 @@ def _e2eil(key: Array, image: Array, normalise: Normalise) -> Array:
     return flip(flip_key, jnp.where(jax.random.bernoulli(toss), crop(crop_key, image), image))
 
 
+def _handheld(key: Array, image: Array, normalise: Normalise) -> Array:
+    """Ours, for an object that comes any way up and under any lamp: quarter turns, and exposure."""
+    transpose, upend, expose, key = jax.random.split(key, 4)
+    image = jnp.where(jax.random.bernoulli(transpose), image.swapaxes(0, 1), image)
+    image = jnp.where(jax.random.bernoulli(upend), image[::-1], image)
+    gain = _GAIN ** jax.random.uniform(expose, minval=-1, maxval=1)
+    return _icarl(key, jnp.minimum(image * gain, 255), normalise)
+
+
 RECIPES: dict[str, Recipe] = {
     "none": lambda key, image, normalise: normalise(image),
     "flip": lambda key, image, normalise: flip(key, normalise(image)),
     "crop-flip": _crop_flip,
     "icarl": _icarl,
     "e2eil": _e2eil,
+    "handheld": _handheld,
 }

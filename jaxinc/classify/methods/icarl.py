@@ -15,7 +15,7 @@ class ICaRL(Method):
 
     rehearses = True
     distils = True
-    threshold = 0.71
+    threshold = 1.31
 
     def learn(self, learner: Learner, exposure: Exposure) -> Classifier:
         absent = [name for name in learner.classes if name not in exposure.classes]

@@ -9,7 +9,7 @@ from jaxinc.classify.method import Method
 
 class NCM(Method):
     frozen = True
-    threshold = 0.38
+    threshold = 1.31
 
     def learn(self, learner: Learner, exposure: Exposure) -> Classifier:
         sums = np.zeros(learner.head.shape)

@@ -13,7 +13,7 @@ from jaxinc.classify.ridge import RidgeClassifier, expand, random_projection, so
 
 class Ridge(Method):
     frozen = True
-    threshold = 0.34
+    threshold = 1.29
 
     def learn(self, learner: Learner, exposure: Exposure) -> Classifier:
         (classes, inputs), width = learner.head.shape, learner.settings.random_features
