@@ -25,6 +25,7 @@ from jaxinc.detect.api import _once_each
 from jaxinc.detect.matching import Targets
 from jaxinc.detect.methods import METHODS
 from jaxinc.detect.objective import strength
+from jaxinc.detect.settings import StepSettings
 from jaxinc.detect.teaching import Material, settings_for, teach
 from jaxinc.detect.views import Pair, Part, View
 from jaxinc.engine import snapshots
@@ -224,7 +225,7 @@ def test_lwf_holds_an_old_heads_answers_on_the_new_tasks_images(home, tmp_path):
 
     @jax.jit
     def logits(arrays, head):
-        frozen = network.frozen_features("tiny-c4", arrays, *batch)
+        frozen = network.frozen_features(StepSettings(backbone="tiny-c4"), arrays, *batch)
         features = network.shared_features("tiny-c4", arrays, frozen)
         return network.roi_outputs("tiny-c4", arrays, head, features, rois)[0]
 

@@ -114,7 +114,11 @@ class Learner:
         teacher = teacher._replace(head=np.pad(teacher.head, ((0, spare), (0, 0))))
         (params, head), stats = train(
             ClassifierObjective(
-                settings.backbone, settings.augment, loss, tuple(constants.items())
+                settings.backbone,
+                settings.augment,
+                loss,
+                tuple(constants.items()),
+                settings.precision,
             ),
             (network.params, network.head),
             network.stats,

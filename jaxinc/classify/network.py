@@ -14,6 +14,7 @@ from jaxinc.data.loading import chunks, decode
 from jaxinc.engine import parallel
 from jaxinc.nn import backbone, weights
 from jaxinc.nn.backbone import Arrays
+from jaxinc.nn.precision import Precision, lowered
 from jaxinc.nn.resnet import ARCHITECTURES
 from jaxinc.progress import track
 from jaxinc.seeds import generator
@@ -74,10 +75,11 @@ def initial_network(settings: Settings) -> Network:
 
 
 @cache
-def _compiled_features(name: str) -> Callable[[Any, Any], Array]:
+def _compiled_features(name: str, precision: Precision) -> Callable[[Any, Any], Array]:
     def features(network: tuple[Arrays, Arrays, Normaliser], pixels: Array) -> Array:
         params, stats, normaliser = network
-        return backbone.apply(name, params, stats, jax.vmap(normaliser.apply)(pixels))[0]
+        x = lowered(jax.vmap(normaliser.apply)(pixels), precision)
+        return backbone.apply(name, params, stats, x)[0]
 
     return parallel.map_batches(features)
 
@@ -93,7 +95,7 @@ def feature_batches(
     network: Network, settings: Settings, images: Sequence[Image], mirror: bool = False
 ) -> Iterator[np.ndarray]:
     """The features of `images` in evaluation mode, a batch at a time."""
-    run = _compiled_features(settings.backbone)
+    run = _compiled_features(settings.backbone, settings.precision)
     shared = parallel.replicate((network.params, network.stats, network.normaliser))
     size = _inference_batch(settings.image_size, len(images))
     pending = None  # the device works on one batch while the host decodes the next

@@ -15,6 +15,7 @@ from jaxinc.engine.parallel import AXIS
 from jaxinc.nn import backbone
 from jaxinc.nn.backbone import Arrays
 from jaxinc.nn.norm import Training
+from jaxinc.nn.precision import Precision, lowered
 
 
 class Batch(NamedTuple):
@@ -36,6 +37,7 @@ class ClassifierObjective:
     augment: str
     loss: Callable[..., Array]
     constants: tuple[tuple[str, Any], ...]  # keyword arguments of `loss`
+    precision: Precision = None
 
     def __call__(
         self,
@@ -49,7 +51,8 @@ class ClassifierObjective:
 
         def inputs(normaliser: Normaliser) -> Array:
             recipe = jax.vmap(RECIPES[self.augment], in_axes=(0, 0, None))
-            return recipe(keys, batch.pixels.astype(jnp.float32), normaliser.apply)
+            x = recipe(keys, batch.pixels.astype(jnp.float32), normaliser.apply)
+            return lowered(x, self.precision)
 
         body, head = params
         features, stats = backbone.apply(

@@ -16,6 +16,7 @@ from pydantic import (
 from jaxinc.config import Config, suggest
 from jaxinc.data.augment import RECIPES
 from jaxinc.engine.training import Schedule
+from jaxinc.nn.precision import Precision
 from jaxinc.nn.resnet import ARCHITECTURES
 
 # These shape what a model stores, so they cannot change once it exists.
@@ -32,6 +33,7 @@ class Settings(Config):
     normalize: Literal["imagenet", "mean-image"] = "imagenet"
     seed: NonNegativeInt = 0
 
+    precision: Precision = None
     epochs: PositiveInt = 20
     batch_size: PositiveInt = 100
     lr: PositiveFloat = 0.01

@@ -42,7 +42,7 @@ def limits(settings: Settings, task: Task) -> Limits:
 def _compiled(settings: StepSettings, each: tuple[Limits, ...]) -> Callable[[Any, Any], Any]:
     def detect(weights: Any, batch: tuple[Array, Array]) -> list[Detections]:
         (arrays, heads), (pixels, sizes) = weights, batch
-        frozen = network.frozen_features(settings.backbone, arrays, pixels, sizes)
+        frozen = network.frozen_features(settings, arrays, pixels, sizes)
         features = network.shared_features(settings.backbone, arrays, frozen)
         results = []
         for head, limit in zip(heads, each, strict=True):
@@ -61,7 +61,7 @@ def detect(
     """Each task's detections in each image, in the image's own pixels."""
     found: dict[tuple[str, int], Found] = {}
     sizes = list(threads().map(lambda image: image.size, images))
-    shape = StepSettings(backbone=model.settings.backbone, anchors=model.settings.anchors)
+    shape = StepSettings(**model.settings.model_dump(include={"backbone", "anchors", "precision"}))
     each = jax.local_device_count() * (1 if jax.default_backend() == "cpu" else 4)
     for scale in sorted({task.scale for task in tasks}):
         served = [task for task in tasks if task.scale == scale]

@@ -36,7 +36,7 @@ class Frozen(Method):
 
 
 def _on_maps(loss: Callable[..., Array], pair: Pair, *attention: Array) -> Array:
-    maps = pair.student.features, pair.teacher.features
+    maps = pair.student.map, pair.teacher.map
     return jax.vmap(loss)(*maps, *attention, pair.student.cells)
 
 

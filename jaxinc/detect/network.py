@@ -12,10 +12,11 @@ from jax import Array
 
 from jaxinc.detect.boxes import RATIOS
 from jaxinc.detect.roi_align import roi_align
-from jaxinc.detect.settings import Settings
+from jaxinc.detect.settings import Settings, StepSettings
 from jaxinc.nn import weights
 from jaxinc.nn.backbone import Arrays, build
 from jaxinc.nn.conv import conv2d
+from jaxinc.nn.precision import lowered
 from jaxinc.nn.resnet import ARCHITECTURES
 from jaxinc.seeds import generator
 
@@ -80,13 +81,14 @@ def _linear(head: Arrays, name: str, x: Array) -> Array:
     return y.reshape(*x.shape[:-1], -1)
 
 
-def frozen_features(backbone: str, arrays: Arrays, pixels: Array, sizes: Array) -> Array:
+def frozen_features(settings: StepSettings, arrays: Arrays, pixels: Array, sizes: Array) -> Array:
     """The output of layer1 for uint8 `pixels` [n, h, w, 3], zero-padded beyond `sizes`."""
     mean, deviation = _NORMALISER
     down, across = (jnp.arange(pixels.shape[2 - k])[None] < sizes[:, k, None] for k in (1, 0))
     inside = down[:, :, None, None] & across[:, None, :, None]
-    network = build(backbone, arrays)
-    return network.stages(network.stem(jnp.where(inside, (pixels - mean) / deviation, 0)), 1, 1)
+    x = lowered(jnp.where(inside, (pixels - mean) / deviation, 0), settings.precision)
+    network = build(settings.backbone, arrays)
+    return network.stages(network.stem(x), 1, 1)
 
 
 def shared_features(backbone: str, arrays: Arrays, frozen: Array) -> Array:
@@ -107,5 +109,5 @@ def roi_outputs(
     """For `rois` [n, r, 4]: logits [n, r, slots] and deltas [n, r, slots, 4]."""
     crops = jax.vmap(roi_align)(features, rois)
     x = build(backbone, arrays | head).stages(crops.reshape(-1, *crops.shape[2:]), 4, 4)
-    x = x.mean((1, 2)).reshape(*rois.shape[:2], -1)
+    x = x.mean((1, 2), jnp.float32).reshape(*rois.shape[:2], -1)
     return _linear(head, "scores", x), _linear(head, "deltas", x).reshape(*x.shape[:2], -1, 4)

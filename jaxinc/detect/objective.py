@@ -49,7 +49,7 @@ def strength(teacher: View) -> Array | float:
     """λ. Unless it is set, each image's is relative to the energy of the teacher's mean cell."""
     if teacher.settings.distil is not None:
         return teacher.settings.distil
-    total = jnp.where(teacher.cells, energy(teacher.features), 0).sum((1, 2))
+    total = jnp.where(teacher.cells, energy(teacher.map), 0).sum((1, 2))
     return teacher.settings.distil_relative * teacher.cells.sum((1, 2)) / (total + 1e-6)
 
 
@@ -73,7 +73,7 @@ class DetectorObjective:
         counts = {role: lax.psum(real.sum(), AXIS) for role, real in mask.items()}
         losses = {}
         for role, part in batch.items():
-            frozen = network.frozen_features(name, arrays, part.pixels, part.sizes)
+            frozen = network.frozen_features(self.settings, arrays, part.pixels, part.sizes)
             features = network.shared_features(name, arrays, frozen)
             student = View(self.settings, arrays, heads[role.task], features, part.sizes)
             losses[role] = detection_loss(student, part)

@@ -13,6 +13,7 @@ def roi_align(features: Array, boxes: Array) -> Array:
     """A map [h, w, c] and boxes [n, 4] in pixels → [n, BINS, BINS, c]."""
     rows, columns, _ = features.shape
     down, across = _weights(boxes[:, 1::2], rows), _weights(boxes[:, 0::2], columns)
+    down, across = down.astype(features.dtype), across.astype(features.dtype)
     if rows > columns:  # the longer axis first, for the smaller product in between
         return jnp.einsum("nqw,npwc->npqc", across, jnp.einsum("nph,hwc->npwc", down, features))
     return jnp.einsum("nph,nqhc->npqc", down, jnp.einsum("nqw,hwc->nqhc", across, features))

@@ -14,6 +14,7 @@ from pydantic import (
 from jaxinc.config import Config, suggest
 from jaxinc.engine.training import Schedule
 from jaxinc.metrics.precision import APKind
+from jaxinc.nn.precision import Precision
 from jaxinc.nn.resnet import ARCHITECTURES
 
 # These shape what a model stores, so they cannot change once it exists.
@@ -27,6 +28,7 @@ class StepSettings(Config):
 
     backbone: str = "resnet18"
     anchors: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (24, 48, 96, 192)
+    precision: Precision = None
     border_anchors: bool = True
     candidates: PositiveInt = 2000
     proposals: PositiveInt = 300

@@ -36,6 +36,11 @@ class View:
     sizes: Array
 
     @cached_property
+    def map(self) -> Array:
+        """`features` in float32, for a loss."""
+        return self.features.astype("float32")
+
+    @cached_property
     def anchors(self) -> Array:
         _, rows, columns, _ = self.features.shape
         return boxes.anchors(rows, columns, self.settings.anchors)

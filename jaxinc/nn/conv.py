@@ -17,13 +17,14 @@ def conv2d(x: Array, kernel: Array, stride: int = 1) -> Array:
     """Convolve `x` [n, h, w, in] with `kernel` [k, k, in, out] for odd k, zero-padded by k // 2.
 
     GPUs and TPUs use `lax.conv`. On a CPU that is slow, most of all in the backward pass and on
-    small maps, so all but the thinnest layers become matrix products.
+    small maps, so all but the thinnest layers become matrix products. Winograd's transforms
+    magnify rounding errors, too much so for bfloat16.
     """
     size, _, channels, _ = kernel.shape
-    side = min(x.shape[1:3])
+    kernel, side = kernel.astype(x.dtype), min(x.shape[1:3])
     if jax.default_backend() != "cpu" or (size > 1 and channels <= _THIN and side >= 16):
         return _native_conv(x, kernel, stride)
-    if size == 3 and stride == 1 and side > 1:
+    if size == 3 and stride == 1 and side > 1 and x.dtype == jnp.float32:
         return winograd_conv(x, kernel, 4 if side > 2 else 2)
     return _patch_conv(x, kernel, stride)
 

@@ -36,10 +36,10 @@ class BatchNorm(nnx.Module):
         weight, bias = self.weight[...], self.bias[...]
         if training is None:
             scale = weight * lax.rsqrt(self.running_var[...] + _EPSILON)
-            return x * _channels(scale) + _channels(bias - self.running_mean[...] * scale)
-        y, mean, variance = _normalise(
-            x, weight, bias, training.mask.astype(x.dtype), training.axis
-        )
+            shift = bias - self.running_mean[...] * scale
+            return (x * _channels(scale) + _channels(shift)).astype(x.dtype)
+        mask = training.mask.astype(jnp.float32)
+        y, mean, variance = _normalise(x, weight, bias, mask, training.axis)
         for running, value in (self.running_mean, mean), (self.running_var, variance):
             running[...] = _MOMENTUM * running[...] + (1 - _MOMENTUM) * lax.stop_gradient(value)
         return y
@@ -53,6 +53,11 @@ def _across(value: Array, axis: str | None) -> Array:
     return value if axis is None else lax.psum(value, axis)
 
 
+def _total(x: Array, mask: Array) -> Array:
+    """Of each channel over the real rows, in float32 even where products default to less."""
+    return jnp.matmul(mask, x.sum((1, 2), jnp.float32), precision="highest")
+
+
 _Outputs = tuple[Array, Array, Array]
 
 
@@ -60,12 +65,12 @@ def _forward(
     x: Array, weight: Array, bias: Array, mask: Array, axis: str | None
 ) -> tuple[_Outputs, tuple[Array, ...]]:
     count = _across(mask.sum() * x.shape[1] * x.shape[2], axis)
-    mean = _across(mask @ x.sum((1, 2)), axis) / count
-    variance = _across(mask @ jnp.square(x - _channels(mean)).sum((1, 2)), axis) / count
+    mean = _across(_total(x, mask), axis) / count
+    variance = _across(_total(jnp.square(x - _channels(mean)), mask), axis) / count
     inverse = lax.rsqrt(variance + _EPSILON)
     # Padding leaves as the bias: it has no part in the variance, so it could grow without bound.
     scale = (mask[:, None] * (weight * inverse)[None, :])[:, None, None, :]
-    y = (x - _channels(mean)) * scale + _channels(bias)
+    y = ((x - _channels(mean)) * scale + _channels(bias)).astype(x.dtype)
     unbiased = variance * count / jnp.maximum(count - 1, 1)
     return (y, mean, unbiased), (x, mean, inverse, scale, mask, count)
 
@@ -76,10 +81,11 @@ def _backward(
     """Two sums and one pass over the map. `weight` and `bias` get this device's share."""
     x, mean, inverse, scale, mask, count = saved
     grad, centred = grads[0], x - _channels(mean)
-    d_bias = mask @ grad.sum((1, 2))
-    d_weight = (mask @ (grad * centred).sum((1, 2))) * inverse
+    d_bias = _total(grad, mask)
+    d_weight = _total(grad * centred, mask) * inverse
     shift, slope = _across(jnp.stack([d_bias, d_weight * inverse]), axis) / count
-    return (grad - _channels(shift) - centred * _channels(slope)) * scale, d_weight, d_bias, None
+    d_x = (grad - _channels(shift) - centred * _channels(slope)) * scale
+    return d_x.astype(x.dtype), d_weight, d_bias, None
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(4,))

@@ -46,7 +46,7 @@ class Conv(nnx.Module):
 
     def __call__(self, x: Array) -> Array:
         y = conv2d(x, self.weight[...], self.stride)
-        return y if self.bias is None else y + self.bias[...][None, None, None, :]
+        return y if self.bias is None else y + self.bias[...].astype(y.dtype)[None, None, None, :]
 
 
 class SqueezeExcite(nnx.Module):
@@ -138,4 +138,4 @@ class ResNet(nnx.Module):
 
     def __call__(self, x: Array, training: Training | None = None) -> Array:
         last = len(self.architecture.depths)
-        return self.stages(self.stem(x, training), 1, last, training).mean((1, 2))
+        return self.stages(self.stem(x, training), 1, last, training).mean((1, 2), jnp.float32)

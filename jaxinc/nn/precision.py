@@ -1,0 +1,16 @@
+"""The type of the feature maps. Weights, statistics, losses and boxes are always float32.
+
+Every layer computes in the type of its input, so a network's precision is set by casting its image.
+"""
+
+from typing import Literal, TypeAlias
+
+import jax
+from jax import Array
+
+Precision: TypeAlias = Literal["float32", "bfloat16"] | None  # None: by the kind of device
+
+
+def lowered(images: Array, precision: Precision) -> Array:
+    on_cpu = jax.default_backend() == "cpu"
+    return images.astype(precision or ("float32" if on_cpu else "bfloat16"))
