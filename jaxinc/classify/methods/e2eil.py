@@ -30,7 +30,7 @@ class E2EIL(Method):
     }
     rehearses = True
     distils = True
-    threshold = 0.65
+    threshold = 1.34
 
     def learn(self, learner: Learner, exposure: Exposure) -> Classifier:
         settings = learner.settings

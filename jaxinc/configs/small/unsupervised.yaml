@@ -9,3 +9,5 @@ image_size: 96
 augment: handheld
 stream:
   unsupervised: true
+methods:
+  icarl-nd: {threshold: 1.3055}  # the best F1 over the other toys' first 75 exposures
