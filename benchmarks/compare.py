@@ -1,95 +1,132 @@
-"""Time the ResNet training step beside PyTorch's, and write benchmarks/out/results.json.
-
-Both sides start from the same seeded weights and images, with the same allocator settings and all
-the cores. They take turns, so a slow spell of the machine slows both.
-"""
+"""Time jaxinc beside PyTorch, print a table, and write benchmarks/out/results.json."""
 
 import argparse
 import json
 import os
+import platform
+import re
 import subprocess
 import sys
 import tempfile
-import time
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import worker
-from safetensors.numpy import save_file
-
-from jaxinc.cli.process import HUGE_PAGES
-from jaxinc.nn.resnet import ARCHITECTURES
-from jaxinc.nn.weights import random_weights
-
-HERE = Path(__file__).parent
-ROWS = [("resnet18", 64, 64), ("resnet18", 224, 16), ("resnet34", 64, 64), ("resnet34", 224, 16)]
+import sides
+from sides import Side
+from work import Job
 
 
-def write_weights(backbone: str, path: str) -> None:
-    rng = np.random.default_rng(0)
-    params, stats = random_weights(backbone, rng)
-    arrays = {
-        k: v.transpose(3, 2, 0, 1).copy() if v.ndim == 4 else v for k, v in (params | stats).items()
-    }
-    head = rng.normal(0, 0.02, (worker.CLASSES, ARCHITECTURES[backbone].features))
-    save_file(arrays | {"fc.weight": head.astype(np.float32)}, path)
+class Row(NamedTuple):
+    name: str
+    job: Job
+    tolerance: float  # on what the sides compute in float32, as a share of its largest value
 
 
-def turn(side: subprocess.Popen[str], updates: int) -> np.ndarray:
-    """[updates, (seconds, loss)]."""
-    time.sleep(0.3)  # the other side's threads spin for a while before they sleep
-    print("\n" * updates, end="", file=side.stdin, flush=True)
-    return np.array([side.stdout.readline().split() for _ in range(updates)], float)
+def _classifier(kind: str, depth: int, size: int) -> Row:
+    images, work = 64 if size == 64 else 16, "training step" if kind == "train" else "inference"
+    name = f"ResNet-{depth} {work}, {size} px, batch {images}"
+    return Row(name, Job(kind, f"resnet{depth}", images, size), 2e-3 if kind == "train" else 1e-4)
 
 
-def measure(backbone: str, size: int, images: int, peer: str, rounds: int) -> dict[str, Any]:
-    with ExitStack() as stack:
-        weights = f"{stack.enter_context(tempfile.TemporaryDirectory())}/weights.safetensors"
-        write_weights(backbone, weights)
-        sides = [
-            stack.enter_context(
-                subprocess.Popen(
-                    [python, HERE / script, backbone, str(size), str(images), weights],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    text=True,
-                    env={"GLIBC_TUNABLES": HUGE_PAGES} | dict(os.environ),
-                )
-            )
-            for python, script in [(sys.executable, "step_jaxinc.py"), (peer, "step_torch.py")]
-        ]
-        first = [turn(side, 3) for side in sides]
-        np.testing.assert_allclose(first[0][:, 1], first[1][:, 1], 2e-3, err_msg="losses differ")
-        turns = np.array([[turn(side, 4)[:, 0] for side in sides] for _ in range(rounds)])
-    ours, theirs = np.median(turns, axis=(0, 2))
-    ratios = np.median(turns[:, 1], axis=1) / np.median(turns[:, 0], axis=1)
+PRODUCT = Row("matrix product", Job("product", "resnet18", 1, 2048), 1e-6)
+ROWS = [
+    *(_classifier("train", depth, size) for size in (64, 224) for depth in (18, 34)),
+    *(_classifier("infer", depth, 224) for depth in (18, 50)),
+    # Each side draws its own random numbers: new head rows and shuffles, or samples of regions.
+    Row("iCaRL, a whole run", Job("icarl", "resnet18", 0), 0.1),
+    Row("Faster R-CNN training step, batch 4", Job("train_detector", "resnet18", 4), 0.02),
+    Row("Faster R-CNN training step with AFD, batch 4", Job("distil", "resnet18", 4), 0.02),
+    Row("Detector inference, one task, 4 images", Job("detect", "resnet18", 4), 1e-3),
+    Row("Detector inference, three tasks, 4 images", Job("detect", "resnet18", 4, tasks=3), 1e-3),
+]
+COLUMNS = {
+    "row": "{name}",
+    "jaxinc, s": "{ours:.3g}",
+    "PyTorch, s": "{peer:.3g} {peer_mode}",
+    "ratio (quartiles)": "{ratio:.2f} ({ratio_quartiles[0]:.2f} to {ratio_quartiles[1]:.2f})",
+    "first call, s": "{first_calls}",
+    "GB": "{memory[ours]:.1f} / {memory[peer]:.1f}",
+    "share of peak": "{shares}",
+}
+
+
+def hardware() -> tuple[str, bool]:
+    """A description, and whether there is an accelerator. JAX must not start in this process."""
+    script = "import jax; print(jax.devices()[0].device_kind, jax.__version__, sep='|')"
+    kind, version = subprocess.check_output([sys.executable, "-c", script], text=True).split("|")
+    info = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    cpu = next(iter(re.findall(r"model name\s*: (.*)", info)), platform.machine())
+    return f"{kind}; {os.cpu_count()} cores of {cpu}; JAX {version.strip()}", kind != "cpu"
+
+
+def measure(row: Row, arguments: argparse.Namespace) -> dict[str, Side]:
+    peers = {"eager": arguments.peer}
+    if not arguments.eager and row.job.kind != "product":
+        peers["compiled"] = arguments.peer
+    job = row.job._replace(precision=arguments.precision)
+    with tempfile.TemporaryDirectory() as scratch:
+        if job.kind == "icarl":
+            measured = sides.icarl(job, peers, arguments.data, Path(scratch))
+        else:
+            measured = sides.steps(job, peers, arguments.rounds, Path(scratch))
+    ours = np.array(measured["ours"].check)
+    tolerance = max(row.tolerance, 0.05 * (job.precision == "bfloat16")) * abs(ours).max()
+    for name in peers:
+        message = f"{row.name}: {name} PyTorch computes something else"
+        np.testing.assert_allclose(measured[name].check, ours, 0, tolerance, err_msg=message)
+    return measured
+
+
+def summary(row: Row, measured: dict[str, Side], peak: float) -> dict[str, Any]:
+    medians = {name: float(np.median(side.seconds)) for name, side in measured.items()}
+    mode = min((name for name in measured if name != "ours"), key=medians.get)
+    pair = {"ours": measured["ours"], "peer": measured[mode]}
+    ratios = np.divide(pair["peer"].seconds, pair["ours"].seconds)
+    operations = pair["peer"].operations
     return {
-        "name": f"{backbone} training step, {size} px, batch {images}",
-        "ours": ours,
-        "peer": theirs,
-        "ratio": theirs / ours,
+        "name": row.name,
+        "ours": medians["ours"],
+        "peer": medians[mode],
+        "ratio": medians[mode] / medians["ours"],
+        "peer_mode": mode,
+        "seconds": medians,
         "ratio_quartiles": np.quantile(ratios, [0.25, 0.75]).tolist(),
-        "our_first_step": first[0][0, 0],
+        "first_call": {name: side.first for name, side in pair.items()},
+        "memory": {name: side.memory for name, side in pair.items()},
+        "share_of_peak": operations and [operations / medians[n] / peak for n in ("ours", mode)],
     }
+
+
+def line(result: dict[str, Any]) -> str:
+    firsts = " / ".join(f"{s:.0f}" for s in result["first_call"].values() if s is not None)
+    shares = " / ".join(f"{share:.0%}" for share in result["share_of_peak"] or ())
+    return f"| {' | '.join(COLUMNS.values())} |".format(**result, first_calls=firsts, shares=shares)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", default=sys.executable, help="a Python with torch and timm")
-    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--peer", default=sys.executable, help="a Python with torchvision")
+    parser.add_argument("--rows", default="", help="a pattern for the names of the rows to run")
+    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--data", type=Path, help="20 classes for iCaRL, in place of seeded ones")
     arguments = parser.parse_args()
-    print("| row | ours, s | PyTorch, s | ratio (quartiles) | our first step, s |")
-    print("|---|---|---|---|---|")
-    results = []
-    for row in ROWS:
-        results.append(result := measure(*row, arguments.peer, arguments.rounds))
-        line = "| {name} | {ours:.3f} | {peer:.3f} | {ratio:.2f} ({0:.2f} to {1:.2f}) "
-        line += "| {our_first_step:.0f} |"
-        print(line.format(*result["ratio_quartiles"], **result), flush=True)
-    (HERE / "out").mkdir(exist_ok=True)
-    (HERE / "out" / "results.json").write_text(json.dumps(results, indent=1))
+    machine, accelerator = hardware()
+    arguments.precision = "bfloat16" if accelerator else "float32"
+
+    size = PRODUCT.job.size * (4 if accelerator else 1)
+    product = measure(PRODUCT._replace(job=PRODUCT.job._replace(size=size)), arguments)
+    peak = 2 * size**3 / min(min(side.seconds) for side in product.values())
+    print(f"{machine}; {arguments.precision}; a peak of {peak / 1e9:.0f} GFLOP/s\n")
+    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
+    results, out = [], sides.HERE / "out"
+    out.mkdir(exist_ok=True)
+    for row in (row for row in ROWS if re.search(arguments.rows, row.name)):
+        result = summary(row, measure(row, arguments), peak)
+        results.append(result | {"hardware": machine, "peak": peak})
+        print(line(result), flush=True)
+        (out / "results.json").write_text(json.dumps(results, indent=1))
 
 
 if __name__ == "__main__":

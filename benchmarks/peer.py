@@ -1,39 +1,69 @@
-"""The same step in eager, channels-last PyTorch: `step_torch.py BACKBONE SIZE BATCH WEIGHTS`."""
+"""PyTorch's side of each row: channels-last, fused SGD, and BatchNorm folded for inference."""
 
-import sys
+from functools import partial
 
-import timm
+import peer_detector
 import torch
-import worker
+import torch._inductor.config
+import work
+from peer_common import DEVICE, autocast, fastest, normalised, resnet, sgd
 from safetensors.torch import load_file
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch.fx.experimental.optimization import fuse
+from torch.utils.flop_counter import FlopCounterMode
+from work import Job, Step
 
 
-def main(backbone: str, size: int, images: int, weights: str) -> None:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = timm.create_model(backbone)
-    model.fc = torch.nn.Linear(model.num_features, worker.CLASSES, bias=False)
-    model.load_state_dict(load_file(weights))
-    model.to(device, memory_format=torch.channels_last)
-    optimiser = torch.optim.SGD(
-        model.parameters(), worker.LR, worker.MOMENTUM, weight_decay=worker.WEIGHT_DECAY, fused=True
-    )
-    mean, std = (
-        255 * torch.tensor(values, device=device)
-        for values in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
-    )
-    pixels, labels = map(torch.from_numpy, worker.batch(size, images))
+def product(job: Job) -> Step:
+    matrix = torch.full((job.size,) * 2, 0.5, dtype=getattr(torch, job.precision), device=DEVICE)
+    return lambda: (matrix @ matrix)[0, 0].item()
+
+
+def train(job: Job) -> Step:
+    arrays, model = load_file(job.weights), resnet(job.backbone, load_file(job.weights))
+    model.fc = torch.nn.Linear(*arrays["fc.weight"].shape[::-1], bias=False)
+    model.fc.load_state_dict({"weight": arrays["fc.weight"]})
+    model, optimiser = fastest(model, job.compiled), sgd(model.parameters())
+    pixels, labels = map(torch.from_numpy, work.labelled(job))
 
     def step() -> float:
-        x = ((pixels.to(device) - mean) / std).permute(0, 3, 1, 2)
-        loss = torch.nn.functional.cross_entropy(model(x), labels.to(device))
+        with autocast(job.precision):
+            loss = torch.nn.functional.cross_entropy(model(normalised(pixels)), labels.to(DEVICE))
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
         return loss.item()
 
-    worker.serve(step)
+    return step
+
+
+def infer(job: Job) -> Step:
+    model = fastest(fuse(resnet(job.backbone, load_file(job.weights)).eval()), job.compiled)
+    pixels = torch.from_numpy(work.labelled(job)[0])
+
+    @torch.no_grad()
+    def step() -> torch.Tensor:
+        with autocast(job.precision):
+            return model(normalised(pixels)).float().cpu().numpy()
+
+    return step
+
+
+def count(step: Step) -> int:
+    with FlopCounterMode(display=False) as counter:
+        step()
+    return counter.get_total_flops()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])
+    torch._inductor.config.freezing = True  # packs weights once, where no gradient is taken
+    work.serve(
+        {
+            "product": product,
+            "train": train,
+            "infer": infer,
+            "train_detector": peer_detector.train,
+            "distil": partial(peer_detector.train, distil=True),
+            "detect": peer_detector.detect,
+        },
+        count,
+    )

@@ -75,7 +75,7 @@ def initial_network(settings: Settings) -> Network:
 
 
 @cache
-def _compiled_features(name: str, precision: Precision) -> Callable[[Any, Any], Array]:
+def compiled_features(name: str, precision: Precision) -> Callable[[Any, Any], Array]:
     def features(network: tuple[Arrays, Arrays, Normaliser], pixels: Array) -> Array:
         params, stats, normaliser = network
         x = lowered(jax.vmap(normaliser.apply)(pixels), precision)
@@ -95,7 +95,7 @@ def feature_batches(
     network: Network, settings: Settings, images: Sequence[Image], mirror: bool = False
 ) -> Iterator[np.ndarray]:
     """The features of `images` in evaluation mode, a batch at a time."""
-    run = _compiled_features(settings.backbone, settings.precision)
+    run = compiled_features(settings.backbone, settings.precision)
     shared = parallel.replicate((network.params, network.stats, network.normaliser))
     size = _inference_batch(settings.image_size, len(images))
     pending = None  # the device works on one batch while the host decodes the next
