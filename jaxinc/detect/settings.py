@@ -84,7 +84,7 @@ class Settings(StepSettings):
 
     def schedule(self, updates: int) -> Schedule:
         """For epochs of so many `updates`. By default a small set gets more of them."""
-        epochs = self.epochs or min(max(-(-300 // updates), 6), 40)
+        epochs = self.epochs or min(max(-(-400 // updates), 6), 40)
         drops = [mark * epochs for mark in self.lr_marks]
         rates = self.lr, self.momentum, self.weight_decay, drops, self.lr_decay
         return Schedule(epochs, *rates, self.warmup, self.clip, bias_decay=0)

@@ -3,5 +3,4 @@ description: A detection task for each --data, ResNet-18 at 320 px; sized for 2 
 method: afd
 backbone: resnet18
 scale: 320
-epochs: 6
 memory: 0
