@@ -2,6 +2,7 @@
 
 import difflib
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -22,7 +23,7 @@ class Config(pydantic.BaseModel):
     def _plain(cls, value: object) -> object:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
-        return None if isinstance(value, str) and value == "null" else value
+        return None if isinstance(value, str) and value in ("null", "~") else value
 
     @classmethod
     def parse(cls, values: Any, prefix: str = "") -> Self:
@@ -50,11 +51,22 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return "choose from " + ", ".join(choices[:30]) + (", …" if len(choices) > 30 else "")
 
 
+class _Loader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):  # PyYAML would let the last one win
+            (key, _), *_ = Counter(key.value for key, _ in node.value).most_common()
+            raise yaml.YAMLError(f"it has the key {key} twice")
+        return mapping
+
+
 def parse_yaml(text: str | bytes, origin: str) -> Any:
     """YAML with every scalar left as text, so that classes named `007` or `no` survive."""
     try:
-        return yaml.load(text, yaml.BaseLoader)
-    except yaml.YAMLError as error:
+        return yaml.load(text, _Loader)
+    except yaml.reader.ReaderError:
+        raise UserError(f"{origin} is not UTF-8 text: save it as that") from None
+    except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
@@ -75,6 +87,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise UserError(f"unexpected argument {assignment}: write settings as key=value")
+        key, text = key.strip(), text.strip()
         values[key] = parse_yaml(text, assignment) if text.startswith(("[", "{")) else text
     return values
 

@@ -128,7 +128,7 @@ YOLO = {"a.txt": "0 .5 .5 .2 .2", "classes.txt": "red"}
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"a.xml": "<annotation><object>"}, "a.xml is not a VOC annotation"),
+        ({"a.xml": "<annotation><object>"}, "a.xml is not XML"),
         ({"a.xml": voc_xml(ONE), "b.xml": voc_xml(ONE)}, "b.xml has no image"),
         ({"a.xml": voc_xml(ONE), "a.jpg": BLANK}, "could mean"),
         ({"a.xml": voc_xml(ONE | {"boxes": [[9, 9, 900, 900]]}, (960, 960))}, "is for 960 × 960"),

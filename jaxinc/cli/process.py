@@ -2,10 +2,12 @@
 
 import os
 import sys
+import warnings
 
 # XLA maps its scratch space anew for every update, and faulting that in is slow unless the pages
 # are huge. Keeping freed memory instead is as fast, but fragments the heap badly.
 HUGE_PAGES = "glibc.malloc.hugetlb=1"
+MOST_PIXELS = 300_000_000  # Pillow's own limit would refuse a 200-megapixel phone photo
 
 
 def prepare_process() -> None:
@@ -20,3 +22,10 @@ def prepare_process() -> None:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(user_cache_path("jaxinc") / "compiled"))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused here, and announced on import
+
+
+def allow_large_images() -> None:
+    import PIL.Image
+
+    PIL.Image.MAX_IMAGE_PIXELS = MOST_PIXELS // 2  # it warns from this, and refuses from twice this
+    warnings.simplefilter("ignore", PIL.Image.DecompressionBombWarning)

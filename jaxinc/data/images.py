@@ -108,7 +108,10 @@ class EncodedImage(Picture):
                 f"{self.name} is damaged or in a format that cannot be read: "
                 "save it as JPEG or PNG, or remove it"
             ) from error
-        except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError) as error:
+        except PIL.Image.DecompressionBombError as error:
+            most = 2 * (PIL.Image.MAX_IMAGE_PIXELS or 0) // 10**6
+            raise UserError(f"{self.name} is over {most} megapixels: cut it into tiles") from error
+        except (OSError, ValueError, SyntaxError) as error:
             raise UserError(f"cannot read {self.name} ({error}): replace or remove it") from error
 
 

@@ -1,11 +1,13 @@
-"""Folders of images with boxes: VOC, COCO, YOLO and KITTI. docs/detection-data.md has the rules."""
+"""Folders of images with boxes. docs/detection-data.md has the formats and the rules."""
 
 from collections import Counter
 from pathlib import Path
 
 from jaxinc.data.boxed.annotations import Annotation, measured
 from jaxinc.data.boxed.coco import read_coco
+from jaxinc.data.boxed.cvat import read_cvat
 from jaxinc.data.boxed.files import Files
+from jaxinc.data.boxed.foreign import refuse_foreign
 from jaxinc.data.boxed.kitti import read_kitti
 from jaxinc.data.boxed.voc import read_voc
 from jaxinc.data.boxed.yolo import read_yolo
@@ -14,7 +16,13 @@ from jaxinc.errors import UserError
 from jaxinc.progress import log
 
 # Those that say the most come first.
-_READERS = {"voc": read_voc, "coco": read_coco, "kitti": read_kitti, "yolo": read_yolo}
+_READERS = {
+    "voc": read_voc,
+    "coco": read_coco,
+    "cvat": read_cvat,
+    "kitti": read_kitti,
+    "yolo": read_yolo,
+}
 
 
 def read_boxed(root: Path, paths: list[Path]) -> BoxedDataset | None:
@@ -22,6 +30,7 @@ def read_boxed(root: Path, paths: list[Path]) -> BoxedDataset | None:
     files = Files(root, paths)
     found = {name: splits for name, read in _READERS.items() if (splits := read(files))}
     if not found:
+        refuse_foreign(files)
         return None
     (chosen, splits), *others = found.items()
     for name, other in others:

@@ -11,6 +11,8 @@ from jaxinc.errors import UserError
 from jaxinc.progress import log, track
 from jaxinc.text import plural
 
+MOST_BOXES = 16384  # in one image
+
 
 class Row(NamedTuple):
     label: str
@@ -39,6 +41,8 @@ def measured(annotations: Sequence[Annotation]) -> list[BoxedImage]:
 
 def place(annotation: Annotation) -> BoxedImage:
     image, source, rows, stated, relative = annotation
+    if len(rows) > MOST_BOXES:
+        raise UserError(f"{source} has over {MOST_BOXES} boxes in an image: cut it into tiles")
     size = np.array([[image.size]], float)
     corners = np.array([row.box for row in rows], float).reshape(-1, 2, 2) * size**relative
     if not np.isfinite(corners).all():

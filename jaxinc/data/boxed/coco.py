@@ -1,14 +1,17 @@
 """COCO: a JSON file for each split."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from jaxinc.data.boxed.annotations import Annotation, Row
-from jaxinc.data.boxed.files import Files, stem
+from jaxinc.data.boxed.files import SET_BYTES, Files, content, stem
 from jaxinc.data.images import FileImage
 from jaxinc.data.records import UNSPLIT, class_name
 from jaxinc.errors import UserError
+
+_KEY = b"\\0?".join(re.findall(b".", b'"annotations"'))  # in UTF-8 or UTF-16, which json both reads
 
 
 def read_coco(files: Files) -> dict[str, list[Annotation]]:
@@ -19,25 +22,27 @@ def read_coco(files: Files) -> dict[str, list[Annotation]]:
     for path in paths:
         if (split := files.split_of(path)) == UNSPLIT:
             split = path.stem.removeprefix("instances_")
-        content = path.read_bytes()
+        text = content(path, SET_BYTES)
         try:
-            coco = json.loads(content) if b'"annotations"' in content else None
+            coco = json.loads(text) if re.search(_KEY, text) else None
             if isinstance(coco, dict) and {"images", "annotations", "categories"} <= set(coco):
                 splits.setdefault(split, []).extend(_read(files, path, split, coco))
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise UserError(f"{path} is not COCO JSON ({error!r}): mend or remove it") from error
     return {name: annotations for name, annotations in splits.items() if annotations}
 
 
 def _read(files: Files, path: Path, split: str, coco: dict[str, Any]) -> list[Annotation]:
-    names = {category["id"]: class_name(category["name"]) for category in coco["categories"]}
+    names = {one["id"]: class_name(one["name"]).strip() for one in coco["categories"]}
+    if len({(one["id"], one["name"]) for one in coco["categories"]}) > len(names):
+        raise ValueError("two categories have one id")
     rows: dict[Any, list[Row]] = {image["id"]: [] for image in coco["images"]}
     if len(rows) < len(coco["images"]):
         raise ValueError("two images have one id")
     for found in coco["annotations"]:
         x, y, width, height = map(float, found["bbox"])
         box, crowd = (x, y, x + width, y + height), bool(int(found.get("iscrowd") or 0))
-        row = Row(names[found["category_id"]], box, crowd=crowd, area=found.get("area"))
+        row = Row(names[found["category_id"]], box, crowd=crowd, area=float(found.get("area") or 0))
         rows[found["image_id"]].append(row)
     return [
         Annotation(

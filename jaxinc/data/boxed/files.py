@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
+from xml.etree import ElementTree
 
 from jaxinc.data.boxed.annotations import Annotation
 from jaxinc.data.folders import IMAGE_FOLDERS, is_image, left_out, walk
@@ -15,15 +16,37 @@ from jaxinc.data.records import UNSPLIT, class_name, split_role
 from jaxinc.errors import UserError
 
 LABEL_FOLDERS = {"annotations", "labels", "label_2"}
+IMAGE_BYTES = 16 << 20  # of one image's annotations
+SET_BYTES = 8 << 30  # of a file for a whole split
 
 
-def lines(path: Path) -> list[tuple[int, str]]:
+def content(path: Path, most: int) -> bytes:
+    if path.stat().st_size > most:
+        raise UserError(f"{path} is over the limit of {most >> 20} MB: split or remove it")
+    return path.read_bytes()
+
+
+def start(path: Path) -> bytes:
+    """Enough to tell a file's kind by its ASCII."""
+    with path.open("rb") as file:
+        return file.read(4096).replace(b"\0", b"")
+
+
+def lines(path: Path, most: int = IMAGE_BYTES) -> list[tuple[int, str]]:
     """The lines that are not blank, stripped, with their numbers."""
     try:
-        text = path.read_text("utf-8-sig")
+        text = content(path, most).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text: save it as that") from error
     return [(n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
+
+
+def xml(path: Path, most: int = IMAGE_BYTES) -> ElementTree.Element:
+    """The parser opens no file that an entity names, and bounds what entities expand to."""
+    try:
+        return ElementTree.fromstring(content(path, most).lstrip())
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise UserError(f"{path} is not XML in UTF-8 ({error}): mend or remove it") from error
 
 
 def stem(name: str | Path) -> str:
@@ -97,7 +120,7 @@ class Files:
         if lists and len(splits) == 1:
             splits = {}
             for file, folder in lists.items():
-                names = [line for _, line in lines(file)]
+                names = [line for _, line in lines(file, SET_BYTES)]
                 stems = {*map(class_name, names), *map(stem, names)}
                 splits.setdefault(file.stem, []).extend(
                     path for path in by_path if stem(path) in stems and path.is_relative_to(folder)

@@ -4,7 +4,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from jaxinc.data.boxed.annotations import Annotation, Row
-from jaxinc.data.boxed.files import Files, stem
+from jaxinc.data.boxed.files import Files, stem, xml
 from jaxinc.data.folders import left_out
 from jaxinc.data.images import FileImage
 from jaxinc.data.records import class_name
@@ -29,13 +29,12 @@ def read_voc(files: Files) -> dict[str, list[Annotation]]:
 
 
 def _read(files: Files, path: Path) -> Annotation | None:
+    if (root := xml(path)).tag != "annotation":
+        return None
     try:
-        root = ElementTree.parse(path).getroot()
-        if root.tag != "annotation":
-            return None
         rows = [_row(element) for element in root.findall("object")]
         width, height = (float(_text(root, f"size/{side}") or 0) for side in ("width", "height"))
-    except (ElementTree.ParseError, ValueError) as error:
+    except ValueError as error:
         raise UserError(f"{path} is not a VOC annotation ({error}): mend or remove it") from error
     return Annotation(FileImage(files.image_for(path)), str(path), rows, (width, height))
 

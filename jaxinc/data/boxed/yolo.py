@@ -1,10 +1,12 @@
 """YOLO: a text file for each image, in fractions of its sides, and a list of the classes."""
 
-from pathlib import Path
+import re
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from jaxinc.config import parse_yaml
 from jaxinc.data.boxed.annotations import Annotation, Row
-from jaxinc.data.boxed.files import Files, lines, stem
+from jaxinc.data.boxed.files import IMAGE_BYTES, SET_BYTES, Files, content, lines, start, stem
 from jaxinc.data.boxed.kitti import kitti_files
 from jaxinc.data.images import FileImage
 from jaxinc.data.records import class_name, split_role
@@ -18,7 +20,8 @@ def read_yolo(files: Files) -> dict[str, list[Annotation]]:
         return {}
     names = _names(files)
     if names is None:
-        if not any("labels" in files.folders(path) for path in paths):
+        numbers = re.compile(rb"\W*\d+( +0?\.\d+){4}\s")
+        if not any("labels" in files.folders(p) or numbers.match(start(p) + b" ") for p in paths):
             return {}  # captions or notes
         raise UserError(f"{files.root} has YOLO labels without names: add data.yaml or classes.txt")
     annotations = [
@@ -32,22 +35,66 @@ def read_yolo(files: Files) -> dict[str, list[Annotation]]:
     ]
     annotations += [Annotation(FileImage(p), str(p), []) for p in files.unannotated(annotations)]
     lists = [path for path in texts if split_role(path.stem) and path not in paths]
-    return files.divide(annotations, dict.fromkeys(lists, files.root))
+    splits = files.divide(annotations, dict.fromkeys(lists, files.root))
+    return splits if len(splits) > 1 else _declared(files, annotations) or splits
+
+
+def _described(files: Files) -> dict[Path, dict[str, Any]]:
+    """Ultralytics' `data.yaml`, under any name."""
+    paths = files.named(".yaml", ".yml")
+    parsed = {path: parse_yaml(content(path, IMAGE_BYTES), str(path)) for path in paths}
+    return {path: one for path, one in parsed.items() if isinstance(one, dict) and "names" in one}
+
+
+def _declared(files: Files, annotations: list[Annotation]) -> dict[str, list[Annotation]]:
+    """The splits of a `data.yaml`, for folders and lists that are not named after them.
+
+    Its paths are often another machine's, so only their ends are compared with those found here.
+    """
+    described = next(iter(_described(files).values()), {})
+    holders: dict[Path, list[Annotation]] = {}
+    for annotation in annotations:
+        for folder in Path(annotation.image.name).relative_to(files.root).parents:
+            holders.setdefault(folder, []).append(annotation)
+    places = [*holders, *(path.relative_to(files.root) for path in files.named(".txt"))]
+
+    def named_by(entry: str) -> list[Annotation]:
+        parts = PureWindowsPath(entry.strip()).parts
+        ends = (Path(*parts[index:]) for index in range(len(parts)))
+        place = next((end for end in ends if end in places), None)
+        if place is None or place in holders:
+            return holders[place] if place else []
+        listed = {
+            PureWindowsPath(line).parts[-2:] for _, line in lines(files.root / place, SET_BYTES)
+        }
+        tails = ((one, Path(one.image.name).parts[-2:]) for one in annotations)
+        return [one for one, tail in tails if tail in listed or tail[1:] in listed]
+
+    splits = {}
+    for name in "train", "val", "test":
+        entries = described.get(name) or []
+        entries = entries if isinstance(entries, list) else [entries]
+        splits[name] = [
+            one for entry in entries if isinstance(entry, str) for one in named_by(entry)
+        ]
+    if not (splits["train"] and splits["val"]) or splits["train"] == splits["val"]:
+        return {}  # one folder given for both has no splits: scoring on it would be a leak
+    return {name: split for name, split in splits.items() if split}
 
 
 def _names(files: Files) -> dict[str, str] | None:
     """Each class's name, by its number as text."""
+    listed: dict[Path, Any] = {path: one["names"] for path, one in _described(files).items()}
+    for path in files.named(".names", ".labels", ".txt"):
+        if path.suffix.lower() != ".txt" or path.name == "classes.txt":
+            listed[path] = [line for _, line in lines(path)]
     tables: dict[Path, dict[str, str]] = {}
-    for path in files.named(".yaml", ".yml", ".names", ".txt"):
-        names = None
-        if path.suffix.lower() in (".yaml", ".yml"):
-            values = parse_yaml(path.read_bytes(), str(path))
-            names = values.get("names") if isinstance(values, dict) else None
-        elif path.suffix.lower() == ".names" or path.name == "classes.txt":
-            names = [line for _, line in lines(path)]
+    for path, names in listed.items():
         if isinstance(names, list | dict):
-            pairs = names.items() if isinstance(names, dict) else enumerate(names)
-            tables[path] = {str(number): class_name(name) for number, name in pairs}
+            table = names if isinstance(names, dict) else dict(enumerate(names))
+            if not all(isinstance(name, str) for name in table.values()):
+                raise UserError(f"{path} has a name that is not text: put it in quotes")
+            tables[path] = {str(number): class_name(name).strip() for number, name in table.items()}
     first = next(iter(tables), None)
     for path, table in tables.items():
         if first and table != tables[first]:
