@@ -2,8 +2,10 @@
 PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
+# uv ships no bytecode, and without any each process spends seconds on parsing JAX.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint test-wheel bench bench-render fixtures sample
+.PHONY: install demo test stress lint test-wheel installed-wheel installed-git bench bench-render fixtures sample
 
 install: .venv/.installed
 
@@ -14,6 +16,7 @@ $(UV):
 .venv/.installed: pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing .venv
 	$(UV) pip install --quiet --python .venv --editable '.[render]' --group dev
+	$(BIN)/python -c 'import jaxinc.api, jaxinc.cli'
 	touch $@
 
 demo: install
@@ -22,22 +25,24 @@ demo: install
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
+stress: install
+	JAXINC_TEST_KILLS=50 $(BIN)/pytest tests/test_crashes.py
+
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The built wheel on the older Pythons, which have no bpy; 3.11 also has an older JAX.
+# As users install it, on the older Pythons, which have no bpy.
 test-wheel: | $(UV)
-	rm -rf dist && $(UV) build --quiet --wheel
-	$(MAKE) --jobs 2 --output-sync dist/3.11 dist/3.12
+	$(MAKE) --jobs 2 --output-sync installed-wheel installed-git
 
-dist/3.%:
-	PYENV_VERSION=$(@F) $(UV) venv --quiet --python $(@F) $@
-	$(UV) pip install --quiet --python $@ dist/*.whl pytest
-	$@/bin/pytest tests/test_cli.py tests/test_engine.py tests/test_streams.py \
-	  tests/test_learn.py::test_models_of_format_1_open_and_go_on_learning
+installed-wheel: | $(UV)
+	tests/installed.sh $(UV) wheel 3.11
+
+installed-git: | $(UV)
+	tests/installed.sh $(UV) git 3.12
 
 # PyTorch lives in an environment of its own.
 benchmarks/.venv/.installed: benchmarks/requirements.txt | $(UV)

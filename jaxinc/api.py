@@ -1,7 +1,8 @@
 """What the commands do, as functions. On a mistake each raises `UserError` and changes nothing."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +23,22 @@ from jaxinc.detect import storage as detectors
 from jaxinc.detect.model import Detector
 from jaxinc.detect.trial import DetectionTrial
 from jaxinc.drawing import save_drawing
+from jaxinc.engine.cluster import join
 from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
-from jaxinc.experiment import Results, run_experiment
+from jaxinc.experiment.folder import Results, require_own
+from jaxinc.experiment.loop import run_experiment
 
 
 def _detects(store: Store) -> bool:
     return store.kind() == detectors.KIND
+
+
+@contextmanager
+def _changing(model: PathLike) -> Iterator[Store]:
+    require_own(store := Store(model))
+    with store.writer():
+        yield store
 
 
 def load(model: PathLike) -> Model | Detector:
@@ -64,15 +74,14 @@ def learn(
     settings: Mapping[str, Any] | None = None,
 ) -> labels.Learned | boxes.LearnedTask:
     """Create the folder `model`, or teach it what `data` holds that it has not learned yet."""
-    store = Store(model)
-    store.require_room()
-    dataset = open_dataset(data)
-    if store.exists() and _detects(store) != isinstance(dataset, BoxedDataset):
-        raise _other_kind(dataset)
-    if isinstance(dataset, BoxedDataset):
-        return boxes.learn(store, dataset, split, method, settings or {}, task)
-    _only_for_boxes(task=task)
-    return labels.learn(store, dataset, split, method, settings or {})
+    with _changing(model) as store:
+        dataset = open_dataset(data)
+        if store.exists() and _detects(store) != isinstance(dataset, BoxedDataset):
+            raise _other_kind(dataset)
+        if isinstance(dataset, BoxedDataset):
+            return boxes.learn(store, dataset, split, method, settings or {}, task)
+        _only_for_boxes(task=task)
+        return labels.learn(store, dataset, split, method, settings or {})
 
 
 def learn_unsupervised(
@@ -83,11 +92,10 @@ def learn_unsupervised(
     settings: Mapping[str, Any] | None = None,
 ) -> labels.Learned:
     """Teach `model` one clip of one object, which it takes for a known one or names itself."""
-    store = Store(model)
-    store.require_room()
-    if store.exists() and _detects(store):
-        raise UserError(f"{model} is a detector, which needs boxes: use another model")
-    return labels.learn_unsupervised(store, frames, method, settings or {})
+    with _changing(model) as store:
+        if store.exists() and _detects(store):
+            raise UserError(f"{model} is a detector, which needs boxes: use another model")
+        return labels.learn_unsupervised(store, frames, method, settings or {})
 
 
 def predict(
@@ -157,28 +165,30 @@ def undo(model: PathLike) -> None:
 
 def rename(model: PathLike, old: str, new: str, *, task: str | None = None) -> None:
     """Give a class or a task another name. With `task`, `old` is a class of that one."""
-    if _detects(store := Store(model)):
-        detector, generation, _ = detectors.load(store)
-        detectors.save(store, detector.renamed(old, new, task), generation)
-        return
-    _only_for_boxes(task=task)
-    loaded, generation, *_ = classifiers.load(store)
-    classifiers.save(store, loaded.renamed(old, new), generation)
+    with _changing(model) as store:
+        if _detects(store):
+            detector, generation, _ = detectors.load(store)
+            detectors.save(store, detector.renamed(old, new, task), generation)
+            return
+        _only_for_boxes(task=task)
+        loaded, generation, *_ = classifiers.load(store)
+        classifiers.save(store, loaded.renamed(old, new), generation)
 
 
 def forget(model: PathLike, name: str, *, task: str | None = None) -> None:
     """Drop a class or a task, and its exemplars. Its images count as new if taught again."""
-    if _detects(store := Store(model)):
-        detector, generation, _ = detectors.load(store)
-        if not (detector := detector.without(name, task)).tasks:
-            raise UserError(f"{name} is all that {model} knows: delete the folder instead")
-        detectors.save(store, detector, generation)
-        return
-    _only_for_boxes(task=task)
-    loaded, generation, *_ = classifiers.load(store)
-    if not (smaller := loaded.without(name)).classes:
-        raise UserError(f"{name} is the only class of {model}: delete the folder instead")
-    classifiers.save(store, smaller, generation)
+    with _changing(model) as store:
+        if _detects(store):
+            detector, generation, _ = detectors.load(store)
+            if not (detector := detector.without(name, task)).tasks:
+                raise UserError(f"{name} is all that {model} knows: delete the folder instead")
+            detectors.save(store, detector, generation)
+            return
+        _only_for_boxes(task=task)
+        loaded, generation, *_ = classifiers.load(store)
+        if not (smaller := loaded.without(name)).classes:
+            raise UserError(f"{name} is the only class of {model}: delete the folder instead")
+        classifiers.save(store, smaller, generation)
 
 
 def run(
@@ -189,11 +199,17 @@ def run(
     method: str | None = None,
     split: str | None = None,
     settings: Mapping[str, Any] | None = None,
+    restart: bool = False,
+    coordinator: str | None = None,
+    processes: int | None = None,
+    process_id: int | None = None,
 ) -> Results:
     """Run or resume the experiment of a preset or a YAML file; return what results.json holds.
 
-    For detection, `data` may be a list with a data set for each task.
+    For detection, `data` may be a list with a data set for each task. With `coordinator`,
+    `processes` and `process_id`, or under Slurm or on a TPU pod, all processes make the same call.
     """
+    join(coordinator, processes, process_id)
     chosen = load_preset(preset)
     known = label_methods.METHODS | box_methods.METHODS
     for key in chosen.methods:
@@ -209,10 +225,11 @@ def run(
 
     boxed = [dataset for dataset in datasets if isinstance(dataset, BoxedDataset)]
     if len(boxed) == len(datasets):
-        return run_experiment(DetectionTrial(name, values, settings or {}, boxed, split), Path(out))
+        tasks = DetectionTrial(name, values, settings or {}, boxed, split)
+        return run_experiment(tasks, Path(out), restart)
     if len(datasets) > 1 or not isinstance(first, Dataset):
         raise UserError("only detection has several data sets: pass --data once, or all with boxes")
     recipe, values = label_methods.find_method(name), merge(values, settings or {})
     stream = Stream.parse(values.pop("stream", {}), prefix="stream.")
     trial = ClassificationTrial(name, recipe, settings_for(recipe, values), stream, first, split)
-    return run_experiment(trial, Path(out))
+    return run_experiment(trial, Path(out), restart)

@@ -26,6 +26,7 @@ def render(
     blender: str | os.PathLike[str] | None = None,
     workers: int | None = None,
     gpu: bool = False,
+    restart: bool = False,
 ) -> Rendered:
     """Render CRIB data of the 3D models in `meshes`, or of "toys", into `out`; or finish it.
 
@@ -40,6 +41,7 @@ def render(
             blender=None if blender is None else os.fspath(blender),
             workers=workers,
             gpu=gpu,
+            restart=restart,
             progress=cribgen.Progress(log, track),
         )
     except cribgen.RenderError as error:

@@ -1,15 +1,25 @@
 import os
 import sys
+import tempfile
 from pathlib import Path
 
-import jax
 import pytest
 import yaml
 
-# Before any test starts JAX: everything runs on two devices unless it says otherwise.
-jax.config.update("jax_platforms", "cpu")
-jax.config.update("jax_num_cpu_devices", 2)
-jax.config.update("jax_numpy_rank_promotion", "raise")
+# Before any test starts JAX, and for the processes that tests start. Everything runs on two devices
+# unless it says otherwise. Tiny networks take longer to compile than to run, so machine code is
+# not optimised, and the processes share what they compile.
+if "JAXINC_TEST_CACHE" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="jaxinc-tests-")
+    os.environ["JAXINC_TEST_CACHE"] = _cache.name
+os.environ.update(
+    JAX_PLATFORMS="cpu",
+    JAX_NUM_CPU_DEVICES="2",
+    JAX_NUMPY_RANK_PROMOTION="raise",
+    JAX_COMPILATION_CACHE_DIR=os.environ["JAXINC_TEST_CACHE"],
+    JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1",
+    XLA_FLAGS="--xla_backend_optimization_level=0",
+)
 
 
 @pytest.fixture(scope="session")

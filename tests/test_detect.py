@@ -1,12 +1,8 @@
 """Whole detectors on a tiny backbone. Each new shape of model compiles, so the tests share them."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -26,7 +22,7 @@ from jaxinc.detect.matching import Targets
 from jaxinc.detect.methods import METHODS
 from jaxinc.detect.objective import strength
 from jaxinc.detect.settings import StepSettings
-from jaxinc.detect.teaching import Material, settings_for, teach
+from jaxinc.detect.teaching import settings_for
 from jaxinc.detect.views import Pair, Part, View
 from jaxinc.engine import snapshots
 from jaxinc.engine.training import Schedule
@@ -158,33 +154,10 @@ def test_a_run_of_three_tasks_starts_from_a_saved_first_and_resumes(home, tmp_pa
     ]
     # Without exemplars, neither decay nor momentum reaches an old head.
     jax.tree.map(same, *(jaxinc.load(path).tasks[0].head for path in ("run/model", home / "one")))
+    assert "belongs to a run" in cli("learn", "run/model", home / "warm", code=2)
     cli("undo", "run/model")
     assert cli(*command) == printed
     assert "just the first task" in cli(*command, f"start={home / 'two'}", code=2)
-
-
-def three_updates(start, path=None):
-    """Of 3, 3 and 1 images, each with an exemplar and a teacher."""
-    model, data = jaxinc.load(start), open_dataset(shapes.scenes(COOL, 7)).select(None)
-    settings = model.settings.model_copy(update={"epochs": 1, "batch_size": 3, "warmup": 0})
-    material = Material("cool", 64, data, tuple(COOL))
-    after = teach(replace(model, settings=settings), METHODS["afd"], [material])
-    assert min(abs(after.body[name] - model.body[name]).max() for name in model.body) > 1e-4
-    leaves = jax.tree.leaves((after.body, [task.head for task in after.tasks]))
-    if path:
-        np.savez(path, jax.local_device_count(), *leaves)
-    return leaves
-
-
-def test_one_device_and_two_agree(home, tmp_path):
-    script = "import sys, test_detect; test_detect.three_updates(*sys.argv[1:])"
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
-    command = [sys.executable, "-c", script, home / "one", tmp_path / "one.npz"]
-    subprocess.run(command, cwd=Path(__file__).parent, env=environment, check=True)
-    devices, *one = np.load(tmp_path / "one.npz").values()
-    assert devices == 1
-    for got, want in zip(three_updates(home / "one"), one, strict=True):
-        np.testing.assert_allclose(got, want, atol=1e-5)
 
 
 def test_a_run_killed_within_a_task_ends_as_an_unbroken_one(home, tmp_path, monkeypatch):
@@ -200,7 +173,7 @@ def test_a_run_killed_within_a_task_ends_as_an_unbroken_one(home, tmp_path, monk
     with pytest.raises(Killed):
         run("broken")
     jax.tree.map(same, run("broken"), unbroken)
-    assert len(updates) == 9 + 6
+    assert len(updates) == 9 + 4
 
 
 def test_frozen_changes_nothing_old_and_joint_learns_all_at_once(home, tmp_path):

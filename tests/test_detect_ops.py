@@ -114,7 +114,8 @@ def test_canvases_are_few_and_hold_their_images():
 def test_a_batchs_boxes_follow_scaling_and_flips():
     images = open_dataset(shapes.scenes(["red"], 8)).select(None)
     pool = Pool(Task("t", 48, {}, ("blue", "red")), [Labelled(i, ("red",)) for i in images], 1)
-    part = pool.part((64, 48), range(8), True, np.random.default_rng(0))
+    sharded, _ = pool.loader((64, 48), range(8), 8, True, np.random.default_rng(0))()
+    part = jax.tree.map(np.concatenate, sharded)
     assert 0 < (part.targets.boxes[:, 0, 0] > 20).sum() < 8
     for pixels, corners, slots, unlabelled in zip(part.pixels, *part.targets, strict=True):
         assert slots[:3].tolist() == [2, 2, 0] and unlabelled.tolist() == [True, True, False]

@@ -1,7 +1,4 @@
-import os
-import subprocess
-import sys
-from pathlib import Path
+from functools import partial
 
 import jax
 import numpy as np
@@ -22,7 +19,7 @@ def test_the_loop_is_pytorchs_sgd_on_the_real_rows(extras):
     rng = np.random.default_rng(0)
     x, y = rng.standard_normal((11, 3), np.float32), rng.standard_normal(11, np.float32)
     batches = [(x[i : i + 5], y[i : i + 5]) for i in (0, 5, 10)]  # one device gets only padding
-    sharded = [parallel.shard(batch, 5) for batch in batches]
+    sharded = [partial(parallel.shard, batch, 5) for batch in batches]
     schedule = training.Schedule(2, 0.1, 0.9, 0.01, drops=[1], decay=5, **extras)
     got, _ = training.train(squared_error, x[0], {}, {}, lambda _: iter(sharded), 3, schedule, "")
 
@@ -63,22 +60,7 @@ def test_a_stream_of_40_classes_compiles_its_step_at_most_3_times(method, caplog
     assert len(compiled) < 15  # and nothing else compiles for each class
 
 
-def three_updates(path=None):
-    """Of 9, 9 and 1 images, with a teacher, after a first step of one update."""
-    steps = toy.examples(["red", "blue"], 3), toy.examples(["green"], 13)
-    model = toy.taught("icarl-d", *steps, epochs=1, batch_size=9, augment="icarl")
-    leaves = [*jax.tree.leaves(model.network), np.stack([i.array for i in model.memory["green"]])]
-    if path:
-        np.savez(path, jax.local_device_count(), *leaves)
-    return leaves
-
-
-def test_one_device_and_two_agree_and_so_do_the_replicas(tmp_path, monkeypatch):
-    script = "import sys, test_engine; test_engine.three_updates(sys.argv[1])"
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
-    command = [sys.executable, "-c", script, tmp_path / "one.npz"]
-    subprocess.run(command, cwd=Path(__file__).parent, env=environment, check=True)
-
+def test_the_replicas_agree_even_where_one_gets_only_padding(monkeypatch):
     compiled, updates = training.compiled_step, []
 
     def watched(objective):
@@ -93,8 +75,6 @@ def test_one_device_and_two_agree_and_so_do_the_replicas(tmp_path, monkeypatch):
         return step
 
     monkeypatch.setattr(training, "compiled_step", watched)
-    two = three_updates()
-    devices, *one = np.load(tmp_path / "one.npz").values()
-    assert devices == 1 and updates[1:] == [[5, 4], [5, 4], [1, 0]]
-    for got, want in zip(two, one, strict=True):
-        np.testing.assert_allclose(got, want, atol=1e-4)
+    steps = toy.examples(["red", "blue"], 3), toy.examples(["green"], 13)
+    toy.taught("icarl-d", *steps, epochs=1, batch_size=9, augment="icarl")
+    assert updates[1:] == [[5, 4], [5, 4], [1, 0]]

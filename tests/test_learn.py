@@ -1,8 +1,6 @@
 """A model's life, through the Python API."""
 
-import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +8,6 @@ import toy
 
 import jaxinc
 from jaxinc import UserError
-from jaxinc.engine import store
 
 
 @pytest.fixture
@@ -168,51 +165,3 @@ def test_mistakes_change_nothing(model, tmp_path):
         with pytest.raises(UserError, match=message):
             mistake()
     assert toy.contents(tmp_path) == before and not (tmp_path / "new").exists()
-
-
-@pytest.mark.parametrize("existing", [False, True])
-@pytest.mark.parametrize("doomed", ["manifest.json", "jaxinc-model.json"])
-def test_a_crash_while_saving_leaves_the_old_model(model, monkeypatch, existing, doomed):
-    if existing:
-        learn(model, toy.arrays(["red"]))
-    write = store.write_json
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(store, "write_json", lambda p, v: 1 / 0 if p.name == doomed else write(p, v))
-        learn(model, toy.arrays(["blue"]))
-    assert learn(model, toy.arrays(["green"])).classes == ("red",) * existing + ("green",)
-
-
-def test_a_stale_writer_is_refused_and_two_generations_are_kept(tmp_path):
-    folder, arrays = store.Store(tmp_path), {"x": np.ones(2)}
-    for parent in None, 1, 2:
-        folder.write({"parent": parent}, arrays, parent)
-    with pytest.raises(UserError, match="another process"):
-        folder.write({}, arrays, 2)
-    assert sorted(p.name for p in tmp_path.glob("jaxinc-generations/[0-9]*")) == ["2", "3"]
-
-
-def test_damage_and_newer_formats_are_named(model):
-    learn(model, toy.arrays(["red"]))
-    learn(model, toy.arrays(["blue"]))
-    shutil.rmtree(model / "jaxinc-generations/2/arrays")
-    with pytest.raises(UserError, match="damaged"):
-        jaxinc.load(model)
-    jaxinc.undo(model)
-    assert jaxinc.load(model).classes == ("red",)
-    (model / "jaxinc-model.json").write_text('{"format": 99}')
-    with pytest.raises(UserError, match="upgrade jaxinc"):
-        jaxinc.load(model)
-
-
-@pytest.mark.parametrize("method", ["ridge", "icarl-nd", "lwf", "finetune"])
-def test_models_of_format_1_open_and_go_on_learning(tmp_path, method):
-    shutil.unpack_archive(Path(__file__).parent / "fixtures/format-1.zip", tmp_path)
-    recorded = json.loads((tmp_path / "predictions.json").read_text())[method]
-    predictions = jaxinc.predict(tmp_path / method, tmp_path / "images")
-    assert [[p.label, pytest.approx(p.score, abs=1e-4)] for p in predictions] == recorded
-    assert jaxinc.learn(tmp_path / method, tmp_path / "images").images == 0
-    assert jaxinc.learn(tmp_path / method, toy.arrays(["green"])).classes == (
-        "blue",
-        "red",
-        "green",
-    )

@@ -20,7 +20,8 @@ def stages(monkeypatch):
     seen, train = [], learner.train
 
     def spy(objective, params, stats, context, batches, *rest, **named):
-        slots = sorted(np.concatenate([batch.slots[mask] for batch, mask in batches(0)]).tolist())
+        loaded = (load() for load in batches(0))
+        slots = sorted(np.concatenate([batch.slots[mask] for batch, mask in loaded]).tolist())
         seen.append((slots, np.flatnonzero(context.distilled).tolist(), context, params))
         return train(objective, params, stats, context, batches, *rest, **named)
 
@@ -130,7 +131,7 @@ def test_data_beyond_memory_streams_in_batches_to_the_same_model(monkeypatch):
     examples = toy.examples(["red", "blue"], 20)
     resident = toy.taught("finetune", examples)
     monkeypatch.setattr(loading, "RESIDENT_BYTES", 0)
-    monkeypatch.setattr(loading, "in_memory", None)
+    monkeypatch.setattr(loading, "_Resident", None)
     sizes, decode = [], learner.decode
     monkeypatch.setattr(learner, "decode", lambda i, size: sizes.append(len(i)) or decode(i, size))
     toy.assert_same(toy.taught("finetune", examples), resident)

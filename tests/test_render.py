@@ -83,6 +83,17 @@ def test_other_settings_are_refused(whole, change):
         jaxinc.render("toys", whole, settings=SMALL | change)
 
 
+def test_restart_discards_the_render_and_nothing_else(whole, tmp_path):
+    out = shutil.copytree(whole, tmp_path / "out")
+    (out / "notes.txt").write_text("mine")
+    settings = SMALL | {"objects": 1, "exposures": 1, "background": "blank"}
+    assert jaxinc.render("toys", out, settings=settings, workers=1, restart=True).kept == 0
+    assert jaxinc.inspect(out)["classes"] == {"duck-000": 5}
+    assert (out / "notes.txt").exists() and not (out / "backgrounds").exists()
+    with pytest.raises(UserError, match="not a render"):
+        jaxinc.render("toys", tmp_path, settings=settings, restart=True)
+
+
 def test_the_seed_changes_the_clips():
     clip = Clip(Model("a", Path()), 0)
     one, other = (clip.script(crew.Settings(seed=seed)) for seed in (0, 1))

@@ -66,7 +66,7 @@ def test_a_long_step_resumes_within_its_second_stage(run, tmp_path, monkeypatch)
     with pytest.raises(Killed):
         run("broken", "e2eil-d", **settings)
     run("broken", "e2eil-d", **settings)
-    assert len(updates) == 8 + 4
+    assert len(updates) == 8 + 3
     toy.assert_same(*(jaxinc.load(tmp_path / name / "model") for name in ("broken", "unbroken")))
     assert not (tmp_path / "broken/.unfinished").exists()
 
@@ -142,9 +142,55 @@ def test_the_runs_model_is_an_ordinary_one(run, tmp_path):
     results = run()
     jaxinc.undo(tmp_path / "run/model")
     assert run()["matrix"] == results["matrix"]
-    assert jaxinc.learn(tmp_path / "run/model", toy.split()).images == 6
+    model, before = tmp_path / "run/model", toy.contents(tmp_path)
+    (link := tmp_path / "link").symlink_to(model)
+    for change in (
+        lambda: jaxinc.learn(model, toy.split()),
+        lambda: jaxinc.learn_unsupervised(link, toy.pictures("red", 2, seed=9)),
+        lambda: jaxinc.rename(model, "red", "rouge"),
+        lambda: jaxinc.forget(model, "red"),
+    ):
+        with pytest.raises(UserError, match="belongs to a run: copy"):
+            change()
+    assert toy.contents(tmp_path) == before
+    copy = shutil.copytree(model, tmp_path / "copy")
+    assert jaxinc.learn(copy, toy.split()).images == 6
+    shutil.copytree(copy, model, dirs_exist_ok=True)
     with pytest.raises(UserError, match="has changed since the run"):
         run()
+
+
+def test_restart_discards_the_run_and_nothing_else(run, tmp_path, preset):
+    def restart(out, **settings):
+        settings = {"stream.steps": STEPS} | settings
+        where = tmp_path / out
+        return jaxinc.run(preset, toy.split(), where, method="ncm", settings=settings, restart=True)
+
+    run()
+    (tmp_path / "run/notes.txt").write_text("mine")
+    toy.folder(tmp_path / "photos/model", ["red"])
+    before = toy.contents(tmp_path)
+    with pytest.raises(UserError, match="not a run"):
+        restart("photos")
+    with pytest.raises(UserError, match="is not a file"):
+        restart("run", pretrained=True, weights="absent.safetensors")
+    assert toy.contents(tmp_path) == before
+    assert restart("run")["matrix"] == run("fresh", "ncm")["matrix"]
+    toy.assert_same(*(jaxinc.load(tmp_path / name / "model") for name in ("run", "fresh")))
+    assert (tmp_path / "run/notes.txt").read_text() == "mine"
+
+
+def test_a_users_method_whose_code_has_changed_does_not_resume(run, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    source = "import own_helper\nfrom jaxinc.classify.methods.ncm import NCM\nclass Own(NCM): ...\n"
+    (tmp_path / "own_method.py").write_text(source)
+    (tmp_path / "own_helper.py").write_text("RATE = 1\n")
+    results = run(method="own_method:Own")
+    (tmp_path / "own_method.py").write_text(source, newline="\r\n")
+    assert run(method="own_method:Own") == results
+    (tmp_path / "own_helper.py").write_text("RATE = 2\n")
+    with pytest.raises(UserError, match="other code for its method"):
+        run(method="own_method:Own")
 
 
 def test_results_outlive_their_deleted_model(run, tmp_path):

@@ -8,7 +8,7 @@ from typing import Any
 from jaxinc.classify.lesson import Lesson
 from jaxinc.classify.model import Model
 from jaxinc.classify.novelty import Decision, decide, require_means
-from jaxinc.classify.teaching import afresh, teach, unlearned
+from jaxinc.classify.teaching import afresh, unlearned
 from jaxinc.data.crib import cropped
 from jaxinc.data.images import Picture
 from jaxinc.data.loading import digests, distinct, verify
@@ -66,8 +66,7 @@ def learn(
         start, shown = (before, new) if recipe.incremental else (afresh(before, examples), examples)
         if not recipe.frozen:  # a frozen method reads each image just once, and fails as early
             verify(shown)
-        after = teach(start, recipe, shown)
-        lesson.save(after)
+        after = lesson.teach(start, shown)
     return _learned(lesson, before, after, examples, new)
 
 
@@ -84,8 +83,7 @@ def learn_unsupervised(
     verify(new)
     # Frames that it has learned keep their class, but help to recognise the clip.
     decision = decide(before, lesson.method, [example.image for example in examples])
-    after = teach(before, lesson.method, [replace(e, label=decision.label) for e in new])
-    lesson.save(after)
+    after = lesson.teach(before, [replace(e, label=decision.label) for e in new])
     return replace(_learned(lesson, before, after, examples, new), decision=decision)
 
 

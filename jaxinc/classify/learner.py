@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +17,9 @@ from jaxinc.classify.objective import Batch, ClassifierObjective, Context
 from jaxinc.data.images import Image
 from jaxinc.data.loading import chunks, decode, resident
 from jaxinc.data.records import Example, by_class
-from jaxinc.engine.parallel import shard
-from jaxinc.engine.snapshots import Snapshots
-from jaxinc.engine.training import train
+from jaxinc.engine.parallel import shard, share
+from jaxinc.engine.snapshots import Snapshots, kept
+from jaxinc.engine.training import Loader, train
 from jaxinc.progress import track
 from jaxinc.seeds import generator
 
@@ -99,12 +100,16 @@ class Learner:
             [-1 if e.label is None else self.slots[e.label] for e in examples], np.int32
         )
 
-        def batches(epoch: int) -> Iterator[tuple[Batch, np.ndarray]]:
+        def load(rows: Sequence[int], keys: np.ndarray) -> tuple[Batch, np.ndarray]:
+            own = list(share(rows, settings.batch_size))
+            pixels = decode([images[row] for row in own], settings.image_size)
+            return shard(Batch(pixels, slots[own], keys[own]), settings.batch_size)
+
+        def batches(epoch: int) -> Iterator[Loader]:
             rng = self.rng("epoch", *stage, epoch)
             keys = rng.integers(1 << 32, size=(len(images), 2), dtype=np.uint32)
             for rows in chunks(rng.permutation(len(images)).tolist(), settings.batch_size):
-                pixels = decode([images[row] for row in rows], settings.image_size)
-                yield shard(Batch(pixels, slots[rows], keys[rows]), settings.batch_size)
+                yield partial(load, rows, keys)
 
         def columns(names: Collection[str]) -> np.ndarray:
             return np.isin(np.arange(len(network.head)), [self.slots[name] for name in names])[None]
@@ -157,11 +162,15 @@ class Learner:
         """The exposure's features in bounded pieces, for methods that keep running sums."""
         examples, moved = self._exposure.examples, self._exposure.moved
         total = -(-len(examples) // _BLOCK)
-        for block in track(chunks(examples, _BLOCK), f"step {self.step}", total):
+        for index, block in enumerate(track(chunks(examples, _BLOCK), f"step {self.step}", total)):
             changes = np.zeros((len(block), len(self.classes)))
             for row, example in enumerate(block):
                 for name, sign in (example.label, 1), (moved.get(example.image.digest), -1):
                     if name is not None:
                         changes[row, self.slots[name]] = sign
             fresh = np.array([e.image.digest not in moved for e in block])
-            yield Block(self.features([e.image for e in block]), changes, fresh)
+            features = partial(self.features, [e.image for e in block])
+            if self._scratch and total > 1:
+                place = self._scratch / f"{self.step}-{self._stages}-block-{index}"
+                features = partial(kept, place, features)
+            yield Block(features(), changes, fresh)

@@ -1,6 +1,6 @@
 """A classifier's folder, opened to learn one more step."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,8 +9,9 @@ from jaxinc.classify.methods import DEFAULT, find_method
 from jaxinc.classify.model import Model
 from jaxinc.classify.network import initial_network
 from jaxinc.classify.settings import FIXED
-from jaxinc.classify.teaching import settings_for
-from jaxinc.engine.lesson import keep_method, keep_settings
+from jaxinc.classify.teaching import settings_for, teach
+from jaxinc.data.records import Example
+from jaxinc.engine.lesson import keep_method, keep_settings, scratch_for
 from jaxinc.engine.store import Store
 
 
@@ -19,6 +20,7 @@ class Lesson:
         """Check the method and the settings, before any image is read."""
         self._store = store
         self._stored = storage.load(store) if store.exists() else None
+        self._generation = self._stored.generation if self._stored else None
         self.creates = self._stored is None
         old = self._stored.model if self._stored else None
         self.name = keep_method(store, old.method, name) if old else name or DEFAULT
@@ -34,5 +36,10 @@ class Lesson:
             return replace(self._stored.model, settings=self._settings)
         return Model(self.name, self._settings, initial_network(self._settings))
 
-    def save(self, model: Model) -> None:
-        storage.save(self._store, model, self._stored.generation if self._stored else None)
+    def teach(self, model: Model, examples: Sequence[Example]) -> Model:
+        """One step, which is saved. If it is interrupted, the same call goes on from there."""
+        shown = [(e.label, e.image.digest, e.negative and e.negative.digest) for e in examples]
+        scratch = scratch_for(self._store, self._generation, self.name, self._settings, shown)
+        model = teach(model, self.method, examples, scratch)
+        storage.save(self._store, model, self._generation)
+        return model

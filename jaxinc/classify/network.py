@@ -88,7 +88,7 @@ def _inference_batch(image_size: int, images: int) -> int:
     """One of two sizes, so that a few images are not padded to a whole batch."""
     pixels = 1 << (18 if jax.default_backend() == "cpu" else 23)
     each = min(max(pixels // image_size**2, 8), 256)
-    return jax.local_device_count() * (each if 4 * images > each else 1)
+    return jax.device_count() * (each if 4 * images > each else 1)
 
 
 def feature_batches(
@@ -100,7 +100,7 @@ def feature_batches(
     size = _inference_batch(settings.image_size, len(images))
     pending = None  # the device works on one batch while the host decodes the next
     for chunk in track(chunks(images, size), "features", -(-len(images) // size)):
-        pixels = decode(chunk, settings.image_size)
+        pixels = decode(parallel.share(chunk, size), settings.image_size)
         result = run(shared, parallel.shard(pixels[:, :, ::-1] if mirror else pixels, size)[0])
         if pending:
             yield parallel.gather(*pending)

@@ -68,7 +68,11 @@ def save(
 
 
 def load(store: Store) -> Stored:
-    generation, manifest, arrays = store.read()
+    with store.intact():
+        return _stored(*store.read())
+
+
+def _stored(generation: int, manifest: dict[str, Any], arrays: dict[str, Any]) -> Stored:
     classes = tuple(manifest["classes"])
 
     def rows(table: dict[str, Any]) -> list[tuple[bytes, Any]]:
@@ -84,7 +88,7 @@ def load(store: Store) -> Stored:
     network = arrays["network"]
     model = Model(
         method=manifest["method"],
-        settings=Settings.parse(manifest["settings"]),
+        settings=Settings.model_validate(manifest["settings"]),
         network=Network(**network | {"normaliser": Normaliser(**network["normaliser"])}),
         classes=classes,
         classifier=_CLASSIFIERS[manifest["classifier"]](**arrays["classifier"]),

@@ -22,6 +22,7 @@ from jaxinc.data.images import Image
 from jaxinc.data.loading import digests, distinct, resident, verify
 from jaxinc.data.records import Dataset, Example, by_class
 from jaxinc.data.streams import Stream
+from jaxinc.engine.lesson import code_of
 from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
 from jaxinc.metrics.accuracy import per_class_accuracy
@@ -99,6 +100,7 @@ class ClassificationTrial:
             fingerprint.update(b"|")
         return {
             "method": self.name,
+            **code_of(self.name),
             "settings": self.settings.model_dump(mode="json"),
             "stream": self.stream.model_dump(mode="json"),
             "data": fingerprint.hexdigest(),

@@ -11,6 +11,7 @@ import typer
 import jaxinc
 from jaxinc.cli import output
 from jaxinc.cli.output import say, table
+from jaxinc.cli.process import allow_large_images
 from jaxinc.text import percent, plural
 
 app = typer.Typer(
@@ -21,8 +22,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.callback()(allow_large_images)
 
-_DATA = "Class folders, a CRIB render, VOC, COCO, YOLO or KITTI data, or tfds:NAME."
+_DATA = "Class folders, a CRIB render, VOC, COCO, CVAT, YOLO or KITTI data, or tfds:NAME."
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="The model's folder.")]
 Data = Annotated[str, typer.Argument(metavar="DATA", help=_DATA)]
 Assignments = Annotated[
@@ -38,6 +40,7 @@ Method = Annotated[
 ]
 Split = Annotated[str | None, typer.Option(help="Take this split of the data instead.")]
 Task = Annotated[str | None, typer.Option(metavar="NAME", help="A detector's task.")]
+Restart = Annotated[bool, typer.Option("--restart", help="Discard what --out holds so far.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 
 
@@ -145,11 +148,28 @@ def run(
     method: Method = None,
     seed: Annotated[int | None, typer.Option(help="Decides the stream and the training.")] = None,
     split: Annotated[str | None, typer.Option(help="Score on this split instead.")] = None,
+    restart: Restart = False,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Where process 0 listens.")
+    ] = None,
+    processes: Annotated[int | None, typer.Option(help="How many share the run.")] = None,
+    process_id: Annotated[int | None, typer.Option(help="This one's number, from 0.")] = None,
 ) -> None:
     """Run a whole experiment. The same command again resumes it."""
     settings = _settings(assignments, method) | ({} if seed is None else {"seed": seed})
     with jaxinc.show_progress():
-        results = jaxinc.run(preset, data, out, method=method, split=split, settings=settings)
+        results = jaxinc.run(
+            preset,
+            data,
+            out,
+            method=method,
+            split=split,
+            settings=settings,
+            restart=restart,
+            coordinator=coordinator,
+            processes=processes,
+            process_id=process_id,
+        )
     output.results(results, os.path.join(out, "results.json"))
 
 
@@ -175,6 +195,7 @@ def render(
     ] = None,
     workers: Annotated[int | None, typer.Option(help="Blender processes at once.")] = None,
     gpu: Annotated[bool, typer.Option("--gpu", help="Render on the GPU.")] = False,
+    restart: Restart = False,
 ) -> None:
     """Render CRIB data with Blender. The same command again resumes it."""
     counts = {"objects": objects, "exposures": exposures, "frames": frames}
@@ -182,7 +203,14 @@ def render(
     settings = _settings(assignments) | {k: v for k, v in options.items() if v is not None}
     with jaxinc.show_progress():
         done = jaxinc.render(
-            meshes, out, config=config, settings=settings, blender=blender, workers=workers, gpu=gpu
+            meshes,
+            out,
+            config=config,
+            settings=settings,
+            blender=blender,
+            workers=workers,
+            gpu=gpu,
+            restart=restart,
         )
     finished = f", {done.kept} finished before" if done.kept else ""
     say(f"{out}: {plural(done.objects, 'object')}, {plural(done.made, done.unit)} made{finished}")

@@ -1,7 +1,7 @@
 """Many images at once: checked, hashed and decoded in parallel, in bounded memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def _each(images: Sequence[Image], size: int) -> Iterator[np.ndarray]:
 
 def decode(images: Sequence[Image], size: int) -> np.ndarray:
     """uint8 [n, size, size, 3]."""
-    return np.stack(list(_each(images, size)))
+    return np.array(list(_each(images, size)), np.uint8).reshape(-1, size, size, 3)
 
 
 def digests(images: Sequence[Image]) -> list[bytes]:
@@ -50,9 +50,30 @@ def in_memory(images: Sequence[Image], size: int) -> list[Image]:
     return [ArrayImage(pixels.copy(), image.name, image.digest) for image, pixels in pairs]
 
 
+class _Resident(Image):
+    """Decoded at one size when it is first needed, and then kept."""
+
+    def __init__(self, source: Image) -> None:
+        self.source, self.name = source, source.name
+        self.kept: np.ndarray | None = None
+
+    def _content(self) -> bytes:
+        return self.source._content()
+
+    def pixels(self, size: int) -> np.ndarray:
+        return next(self.many([self], size))
+
+    @classmethod
+    def many(cls, images: Sequence[Self], size: int) -> Iterator[np.ndarray]:
+        new = [image for image in images if image.kept is None]
+        for image, pixels in zip(new, _each([image.source for image in new], size), strict=True):
+            image.kept = pixels
+        return (np.asarray(image.kept) for image in images)
+
+
 def resident(images: Sequence[Image], size: int) -> Sequence[Image]:
-    """The images decoded if they fit in RESIDENT_BYTES, else as they are."""
-    return in_memory(images, size) if len(images) * size * size * 3 <= RESIDENT_BYTES else images
+    """Images that are decoded only once, if they fit in RESIDENT_BYTES."""
+    return [*map(_Resident, images)] if len(images) * size**2 * 3 <= RESIDENT_BYTES else images
 
 
 def distinct(examples: Sequence[Example]) -> list[Example]:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxinc.api import run
-from jaxinc.engine.store import is_vacant
+from jaxinc.engine.disk import is_vacant
 from jaxinc.errors import UserError
-from jaxinc.experiment import Results
+from jaxinc.experiment.folder import Results
 
 SAMPLE = Path(__file__).with_name("crib-sample.zip")
 METHODS = "icarl-nd", "finetune"

@@ -19,7 +19,7 @@ from jaxinc.detect.network import initial_backbone
 from jaxinc.detect.protocol import default_name
 from jaxinc.detect.settings import FIXED
 from jaxinc.detect.teaching import Material, boxes_digest, distinct, settings_for, teach
-from jaxinc.engine.lesson import keep_method, keep_settings
+from jaxinc.engine.lesson import keep_method, keep_settings, scratch_for
 from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
 from jaxinc.metrics.precision import average_precisions, overlaps
@@ -109,7 +109,9 @@ def learn(
     verify(boxed.image for boxed in new)
     model = old or Detector(method, settings, *initial_backbone(settings))
     material = Material(name, settings.scale, new, classes or before)
-    model = teach(replace(model, settings=settings), recipe, [material])
+    shown = [(boxed.image.digest, boxes_digest(boxed)) for boxed in new]
+    scratch = scratch_for(store, generation, method, settings, name, material.classes, shown)
+    model = teach(replace(model, settings=settings), recipe, [material], scratch)
     storage.save(store, model, generation)
     after = model.task(name).classes
     return LearnedTask(not old, name, before, after, len(new), len(images) - len(new))

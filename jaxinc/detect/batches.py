@@ -1,6 +1,7 @@
 """Boxed images as padded batches: new images of one task, and exemplars of one old task."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from jaxinc.detect.objective import Role
 from jaxinc.detect.settings import Settings
 from jaxinc.detect.views import Part
 from jaxinc.engine import parallel
+from jaxinc.engine.training import Loader
 
 
 class Pool:
@@ -38,23 +40,33 @@ class Pool:
         canvas, group = next(item for item in self.groups.items() if first in item[1])
         return canvas, rng.permutation(group)[:size].tolist()
 
-    def part(self, canvas: Size, rows: Sequence[int], flip: bool, rng: np.random.Generator) -> Part:
-        chosen = [self.images[row] for row in rows]
-        flips = (flip & (rng.random(len(rows)) < 0.5)).tolist()
+    def loader(
+        self, canvas: Size, rows: Sequence[int], size: int, flip: bool, rng: np.random.Generator
+    ) -> Loader:
+        """Every host draws the whole batch's random numbers, and reads its own share."""
+        flips = flip & (rng.random(len(rows)) < 0.5)
+        keys = rng.integers(1 << 32, size=(len(rows), 2), dtype=np.uint32)
+        own = list(parallel.share(range(len(rows)), size))
+        chosen = [self.images[rows[index]] for index in own]
+        return lambda: parallel.shard(
+            self._part(canvas, chosen, flips[own].tolist(), keys[own]), size
+        )
+
+    def _part(self, canvas: Size, chosen: list[Labelled], flips: list[bool], keys: Any) -> Part:
         pixels, sizes = paint([one.boxed.image for one in chosen], self.task.scale, canvas, flips)
         numbers = {name: slot for slot, name in enumerate(self.task.classes, 1)}
-        boxes = np.zeros((len(rows), self.capacity, 4), np.float32)
-        slots = np.zeros((len(rows), self.capacity), np.int32)
-        for row, (boxed, _) in enumerate(chosen):
+        boxes = np.zeros((len(chosen), self.capacity, 4), np.float32)
+        slots = np.zeros((len(chosen), self.capacity), np.int32)
+        unlabelled = np.ones((len(chosen), 1 + len(numbers)), bool)
+        for row, (boxed, labelled) in enumerate(chosen):
             own = boxed.boxes * np.tile(sizes[row] / boxed.image.size, 2)
             if flips[row]:
                 own[:, ::2] = sizes[row, 0] - own[:, 2::-2]
             boxes[row, : len(own)] = own
             pairs = zip(boxed.labels, boxed.ignored, strict=True)
             slots[row, : len(own)] = [IGNORED if off else numbers[name] for name, off in pairs]
-        unlabelled = [[True, *(name not in one.classes for name in numbers)] for one in chosen]
-        keys = rng.integers(1 << 32, size=(len(rows), 2), dtype=np.uint32)
-        return Part(pixels, sizes, Targets(boxes, slots, np.array(unlabelled)), keys)
+            unlabelled[row, 1:] = [name not in labelled for name in numbers]
+        return Part(pixels, sizes, Targets(boxes, slots, unlabelled), keys)
 
 
 class Feed(NamedTuple):
@@ -68,7 +80,7 @@ class Feed(NamedTuple):
         groups = [group for pool in self.new.values() for group in pool.groups.values()]
         return sum(-(-len(group) // self.settings.batch_size) for group in groups)
 
-    def epoch(self, epoch: int, rng: np.random.Generator) -> Iterator[tuple[Any, Any]]:
+    def epoch(self, epoch: int, rng: np.random.Generator) -> Iterator[Loader]:
         # Apart, so that the new images come in the same way with exemplars and without.
         settings, (rng, rehearsal) = self.settings, rng.spawn(2)
         planned = [
@@ -79,11 +91,16 @@ class Feed(NamedTuple):
         for update, index in enumerate(rng.permutation(len(planned)), epoch * len(planned)):
             task, canvas, rows = planned[index]
             teacher = self.teachers[update % len(self.teachers)] if self.teachers else -1
-            part = self.new[task].part(canvas, rows, settings.flip, rng)
-            parts = {Role(False, task, teacher): parallel.shard(part, settings.batch_size)}
+            load = self.new[task].loader(canvas, rows, settings.batch_size, settings.flip, rng)
+            parts = {Role(False, task, teacher): load}
             if self.exemplars:
                 old, pool = list(self.exemplars.items())[update % len(self.exemplars)]
                 size = settings.exemplar_batch
-                part = pool.part(*pool.draw(size, rehearsal), settings.flip, rehearsal)
-                parts[Role(True, old, old if self.teachers else -1)] = parallel.shard(part, size)
-            yield {r: both[0] for r, both in parts.items()}, {r: m for r, (_, m) in parts.items()}
+                load = pool.loader(*pool.draw(size, rehearsal), size, settings.flip, rehearsal)
+                parts[Role(True, old, old if self.teachers else -1)] = load
+            yield partial(_together, parts)
+
+
+def _together(loaders: dict[Role, Loader]) -> tuple[Any, Any]:
+    parts, masks = zip(*(load() for load in loaders.values()), strict=True)
+    return dict(zip(loaders, parts, strict=True)), dict(zip(loaders, masks, strict=True))

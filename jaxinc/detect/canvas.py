@@ -54,4 +54,4 @@ def paint(
     for row, array in enumerate(threads().map(lambda i, s: i.resized(*s), images, sizes)):
         height, width, _ = array.shape
         pixels[row, :height, :width] = array[:, ::-1] if flips and flips[row] else array
-    return pixels, np.array(sizes, np.float32)
+    return pixels, np.array(sizes, np.float32).reshape(-1, 2)

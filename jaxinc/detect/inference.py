@@ -62,7 +62,7 @@ def detect(
     found: dict[tuple[str, int], Found] = {}
     sizes = list(threads().map(lambda image: image.size, images))
     shape = StepSettings(**model.settings.model_dump(include={"backbone", "anchors", "precision"}))
-    each = jax.local_device_count() * (1 if jax.default_backend() == "cpu" else 4)
+    each = jax.device_count() * (1 if jax.default_backend() == "cpu" else 4)
     for scale in sorted({task.scale for task in tasks}):
         served = [task for task in tasks if task.scale == scale]
         run = _compiled(shape, tuple(limits(model.settings, task) for task in served))
@@ -72,12 +72,12 @@ def detect(
             groups.setdefault(canvas_for(scaled(size, scale), scale), []).append(row)
         batches = [(c, rows) for c, group in groups.items() for rows in chunks(group, each)]
         for canvas, rows in track(batches, "detecting", len(batches)):
-            batch = paint([images[row] for row in rows], scale, canvas)
+            batch = paint([images[row] for row in parallel.share(rows, each)], scale, canvas)
             results = run(weights, parallel.shard(batch, each)[0])
             for task, result in zip(served, results, strict=True):
                 arrays = (parallel.gather(array, len(rows)) for array in result)
-                for row, small, boxes, slots, scores in zip(rows, batch[1], *arrays, strict=True):
-                    real = scores > 0
+                for row, boxes, slots, scores in zip(rows, *arrays, strict=True):
+                    real, small = scores > 0, scaled(sizes[row], scale)
                     boxes = boxes[real] / np.tile(small, 2) * np.tile(sizes[row], 2)
                     labels = [task.classes[slot - 1] for slot in slots[real]]
                     found[task.name, row] = Found(boxes, labels, scores[real])

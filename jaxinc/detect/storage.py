@@ -66,10 +66,14 @@ def _task(facts: dict[str, Any], arrays: dict[str, Any]) -> Task:
 
 
 def load(store: Store) -> Stored:
-    generation, manifest, arrays = store.read()
+    with store.intact():
+        return _stored(*store.read())
+
+
+def _stored(generation: int, manifest: dict[str, Any], arrays: dict[str, Any]) -> Stored:
     model = Detector(
         method=manifest["method"],
-        settings=Settings.parse(manifest["settings"]),
+        settings=Settings.model_validate(manifest["settings"]),
         fixed=arrays["fixed"],
         body=arrays["body"],
         tasks=tuple(_task(task, arrays[f"task{i}"]) for i, task in enumerate(manifest["tasks"])),

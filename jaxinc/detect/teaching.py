@@ -22,13 +22,11 @@ from jaxinc.detect.objective import DetectorObjective, Weights
 from jaxinc.detect.settings import Settings
 from jaxinc.engine.snapshots import Snapshots
 from jaxinc.engine.training import train
-from jaxinc.errors import UserError
 from jaxinc.metrics.precision import overlaps
 from jaxinc.progress import log
 from jaxinc.seeds import generator
 from jaxinc.text import plural
 
-MOST_BOXES = 4096  # in one image
 _PRESENT = 0.3  # the score from which an unlabelled object of a known class counts as there
 
 
@@ -56,8 +54,6 @@ def distinct(images: Sequence[BoxedImage]) -> list[BoxedImage]:
     """Each image once. Of copies whose boxes differ, the one with the most is kept."""
     kept: dict[bytes, BoxedImage] = {}
     for digest, boxed in zip(digests([one.image for one in images]), images, strict=True):
-        if len(boxed.boxes) > MOST_BOXES:
-            raise UserError(f"{boxed.image.name} has over {MOST_BOXES} boxes: cut it into tiles")
         kept[digest] = max(kept.get(digest, boxed), boxed, key=lambda one: len(one.boxes))
     if copies := len(images) - len(kept):
         log.info("left out %s, keeping the copy with the most boxes", plural(copies, "duplicate"))

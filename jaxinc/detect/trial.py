@@ -18,7 +18,7 @@ from jaxinc.detect.network import initial_backbone
 from jaxinc.detect.protocol import Protocol, plans, task_data
 from jaxinc.detect.settings import FIXED
 from jaxinc.detect.teaching import Material, boxes_digest, remembering, settings_for, teach
-from jaxinc.engine.lesson import keep_settings
+from jaxinc.engine.lesson import code_of, keep_settings
 from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
 from jaxinc.metrics.accuracy import drops, mean
@@ -85,6 +85,7 @@ class DetectionTrial:
             fingerprint.update(array.tobytes())
         return {
             "method": self.name,
+            **code_of(self.name),
             "settings": self.settings.model_dump(mode="json"),
             "protocol": self.protocol.model_dump(mode="json", exclude={"start"}),
             "data": fingerprint.hexdigest(),

@@ -2,8 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -12,10 +14,14 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from jaxinc.engine import parallel
+from jaxinc.engine import parallel, stopping
 from jaxinc.engine.snapshots import Snapshots
 from jaxinc.errors import UserError
 from jaxinc.progress import track
+
+Loader = Callable[
+    [], tuple[Any, Any]
+]  # reads a batch and its mask, as `parallel.shard` lays them out
 
 
 class Objective(Hashable, Protocol):
@@ -98,7 +104,7 @@ def train(
     params: Any,
     stats: Any,
     context: Any,
-    batches: Callable[[int], Iterator[tuple[Any, Any]]],
+    batches: Callable[[int], Iterator[Loader]],
     updates: int,
     schedule: Schedule,
     name: str,
@@ -106,33 +112,30 @@ def train(
 ) -> tuple[Any, Any]:
     """Train from zero momentum, and return the parameters and statistics on the host.
 
-    `batches(epoch)` yields `updates` batches with their masks, as `parallel.shard` lays them out.
+    `batches(epoch)` yields a loader for each of its `updates`; resuming passes over the first ones.
     `context` is whatever else the objective needs, and is the same for every batch.
     """
-    state, first_epoch = State(params, stats, jax.tree.map(np.zeros_like, params)), 0
-    if snapshots:
-        state, first_epoch = snapshots.resume(state)
+    state = State(params, stats, jax.tree.map(np.zeros_like, params))
+    state, first_epoch, skipped = snapshots.resume(state) if snapshots else (state, 0, 0)
     state, context = parallel.replicate(state), parallel.replicate(context)
     step = compiled_step(objective)
     diverged = UserError(f"{name}: the loss is no longer finite, so nothing was saved: lower lr")
 
-    work = (
-        (epoch, index, batch)
-        for epoch in range(first_epoch, schedule.epochs)
-        for index, batch in enumerate(batches(epoch))
-    )
+    first, total = first_epoch * updates + skipped, schedule.epochs * updates
+    loaders = (load for epoch in range(first_epoch, schedule.epochs) for load in batches(epoch))
+    work = track(islice(loaders, skipped, None), name, total, first)
     losses: deque[Array] = deque()
-    for epoch, index, batch in track(work, name, schedule.epochs * updates, first_epoch * updates):
-        rising = min((epoch * updates + index + 1) / max(schedule.warmup, 1), 1)
-        lr = rising * schedule.rate(epoch + index / updates)
-        rates = lr, schedule.momentum, schedule.weight_decay, schedule.bias_decay, schedule.clip
-        state, loss = step(state, (context, Rates(*jax.tree.map(np.float32, rates))), batch)
-        # Reading an earlier loss keeps the device busy while the host decodes, and the queue short.
-        losses.append(loss)
-        if len(losses) > 2 and not np.isfinite(losses.popleft()):
-            raise diverged
-        if snapshots and index + 1 == updates:
-            snapshots.offer(state, epoch + 1, last=epoch + 1 == schedule.epochs)
+    with stopping.deferred() if snapshots else nullcontext():
+        for done, load in enumerate(work, first + 1):
+            lr = min(done / max(schedule.warmup, 1), 1) * schedule.rate((done - 1) / updates)
+            rates = lr, schedule.momentum, schedule.weight_decay, schedule.bias_decay, schedule.clip
+            state, loss = step(state, (context, Rates(*jax.tree.map(np.float32, rates))), load())
+            # Reading a loss late keeps the device busy while the host decodes, and the queue short.
+            losses.append(loss)
+            if len(losses) > 2 and not np.isfinite(losses.popleft()):
+                raise diverged
+            if snapshots:
+                snapshots.offer(state, *divmod(done, updates), last=done == total)
 
     params, stats = jax.device_get((state.params, state.stats))
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((params, stats, list(losses)))):

@@ -1,35 +1,23 @@
-"""The experiment loop: learn a step, evaluate, record, and resume after an interruption.
-
-RUN/results.json     rewritten after every step
-RUN/tensorboard/     the same figures
-RUN/model/           an ordinary model, saved after every step
-RUN/.unfinished/     snapshots from within the current step
-"""
+"""The experiment loop: learn a step, evaluate, record, and resume after an interruption."""
 
 import hashlib
 import json
-import shutil
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Protocol
 
-import filelock
-from tensorboardX import FileWriter
-from tensorboardX.proto.summary_pb2 import Summary
-
-from jaxinc.engine.store import Store, is_vacant, write_json
+from jaxinc.engine import hosts, parallel, stopping
+from jaxinc.engine.snapshots import stop_if_asked
+from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
+from jaxinc.experiment.board import Board
+from jaxinc.experiment.folder import FORMAT, Results, RunFolder, difference
 from jaxinc.metrics.accuracy import mean, summarise
 from jaxinc.progress import log, track
-from jaxinc.text import percent, printable
-
-FORMAT = 1
-_COUNTS = "unique_seen", "learner_count"  # in the record of a step
-
-Results = dict[str, Any]
+from jaxinc.text import percent
 
 
 class Trial(Protocol):
@@ -74,19 +62,17 @@ class Trial(Protocol):
         ...
 
 
-def run_experiment(trial: Trial, out: Path) -> Results:
+def run_experiment(trial: Trial, out: Path, restart: bool = False) -> Results:
     """Run `trial` in the folder `out`, from wherever an earlier call there stopped."""
-    identity, store = trial.identity(), Store(out / "model")
-    _earlier_results(out, identity)  # refuse a folder before anything is made in it
-    if not store.exists():
-        trial.start()
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(out / ".jaxinc.lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(f"{out} is in use by another run: wait, or choose another --out") from None
-    with lock:
-        results = _earlier_results(out, identity) or {
+    with ExitStack() as held:
+        if hosts.several():  # so that no host leaves before they have all agreed to
+            held.enter_context(stopping.deferred())
+        identity, folder = trial.identity(), RunFolder(out, held)
+        _require_one_experiment(identity)
+        if not folder.earlier(identity, restart):  # mistakes come before anything is changed
+            trial.start()
+        folder.claim()
+        results = folder.earlier(identity, restart) or {
             "jaxinc_run": FORMAT,
             "metric": trial.metric,
             **summarise([]),
@@ -96,87 +82,60 @@ def run_experiment(trial: Trial, out: Path) -> Results:
             "steps": [],
             **identity,
         }
+        if restart:
+            folder.clear()
         # As recorded: this version may know further settings, which were off then.
-        recorded = {key: results[key] for key in identity}
+        recorded = {key: results[key] for key in identity if key in results}
         run = hashlib.sha256(json.dumps(recorded).encode()).hexdigest()[:16]
-        learned, author = trial.resume(store) if store.exists() else (0, run)
+        learned, author = trial.resume(folder.store) if folder.store.exists() else (0, run)
         if author != run or learned > len(results["matrix"]) + 1:
-            raise UserError(f"{store.folder} has changed since the run: choose another --out")
+            raise UserError(
+                f"{folder.store.folder} has changed since the run: "
+                "choose another --out, or pass --restart"
+            )
         del results["matrix"][learned:], results["steps"][learned:]  # after `jaxinc undo`
         results.update(summarise(results["matrix"]))
         if learned:
             log.info("resuming after step %d of %d", learned, len(trial.steps))
-        write_json(out / "results.json", results)
-        _continue(trial, results, out, run, learned)
-    return results
+        folder.record(results)
+        board = Board(out / "tensorboard", results, held)
 
-
-def _earlier_results(out: Path, identity: dict[str, Any]) -> Results | None:
-    """The results to continue, if any. Refuses a folder that holds anything else."""
-    if is_vacant(out):
-        return None
-    try:
-        results: Results = json.loads((out / "results.json").read_bytes())
-        version = results["jaxinc_run"]
-    except (OSError, ValueError, KeyError, TypeError):
-        raise UserError(f"{out} exists and is not a run: choose another --out") from None
-    if version > FORMAT:
-        raise UserError(f"{out} has format {version}: upgrade jaxinc to resume it")
-    if not Store(out / "model").exists():
-        if results["matrix"]:
-            raise UserError(f"{out / 'model'} is missing: restore it, or choose another --out")
-        return None  # it stopped in its first step, so any settings may follow
-    if difference := _difference(results, identity):
-        raise UserError(f"{out} holds a run with {difference}: choose another --out")
-    return results
-
-
-def _difference(earlier: dict[str, Any], now: dict[str, Any]) -> str | None:
-    for key, value in now.items():
-        if isinstance(value, dict):
-            if difference := _difference(earlier.get(key) or {}, value):
-                return difference
-        elif earlier.get(key) != value and (key in earlier or value):
-            return f"other {key}" if key in ("data", "schedule") else f"{key}={earlier.get(key)}"
-    return None
-
-
-def _continue(trial: Trial, results: Results, out: Path, run: str, learned: int) -> None:
-    first, total, scratch = len(results["matrix"]), len(trial.steps), out / ".unfinished"
-    shutil.rmtree(out / "tensorboard", ignore_errors=True)  # rewritten, so no step appears twice
-    with closing(FileWriter(str(out / "tensorboard"))) as board:
-        for step in range(first):
-            _chart(board, results, step)
+        first, total = len(results["matrix"]), len(trial.steps)
         for step in track(range(first, total), "steps", total, first):
+            stop_if_asked()
             started = time.monotonic()
             if step >= learned:  # else it was saved, but interrupted before it was scored
-                trial.learn(step, Store(out / "model"), scratch / run, run)
-            shutil.rmtree(scratch, ignore_errors=True)
-            scores = trial.evaluate()
-            row = [scores.get(column) for column in trial.columns]
-            seconds = round(time.monotonic() - started, 2)
-            results["matrix"].append(row)
-            results["steps"].append(
-                {"taught": list(trial.steps[step]), trial.metric: mean(row), "seconds": seconds}
-                | trial.describe_step()
-            )
-            results.update(summarise(results["matrix"]), **trial.describe(results["steps"]))
-            write_json(out / "results.json", results)
-            _chart(board, results, step)
+                trial.learn(step, folder.store, folder.scratch / run, run)
+                if hosts.several():  # one model and one memory, however each host's NumPy rounds
+                    trial.resume(folder.store)
+            folder.tidy()
+            _score(trial, results, step, started)
+            folder.record(results)
+            board.chart(results, step)
             log.info("%s", _progress_line(results))
+    return results
 
 
-def _chart(board: FileWriter, results: Results, step: int) -> None:
-    matrix = results["matrix"][: step + 1]
-    by_class = zip(results["classes"], matrix[-1], strict=True)
-    scalars = {f"{results['metric']}/{key}": value for key, value in summarise(matrix).items()}
-    scalars |= {f"objects/{key}": results["steps"][step].get(key) for key in _COUNTS}
-    for tag, value in (scalars | {f"classes/{name}": score for name, score in by_class}).items():
-        if value is not None:
-            # `add_scalar` would replace accents and spaces in the tag, and so merge classes.
-            summary = Summary(value=[Summary.Value(tag=printable(tag), simple_value=value)])
-            board.add_summary(summary, step + 1)
-    board.flush()
+def _require_one_experiment(identity: dict[str, Any]) -> None:
+    if hosts.several():
+        found = difference(hosts.on_first(lambda: identity)(), identity)
+        if parallel.highest(bool(found)):
+            raise UserError(
+                f"the processes differ{f', as the first has {found}' if found else ''}: give all "
+                "the same command and data, or pass --processes 1 for separate runs"
+            )
+
+
+def _score(trial: Trial, results: Results, step: int, started: float) -> None:
+    scores = trial.evaluate()
+    row = [scores.get(column) for column in trial.columns]
+    seconds = round(time.monotonic() - started, 2)
+    results["matrix"].append(row)
+    results["steps"].append(
+        {"taught": list(trial.steps[step]), trial.metric: mean(row), "seconds": seconds}
+        | trial.describe_step()
+    )
+    results.update(summarise(results["matrix"]), **trial.describe(results["steps"]))
 
 
 def _progress_line(results: Results) -> str:

@@ -17,12 +17,13 @@ from cribgen.settings import Settings
 
 FORMAT = 1
 MANIFEST = "crib.json"
+SHEET, GROUPS = "contact_sheet.png", "object_groups.json"
 _MAY_GROW = "exposures", "scenes", "test_scenes"  # more leave the earlier ones as they are
 
 
 class Folder:
-    def __init__(self, root: Path, settings: Settings) -> None:
-        self.root, self._settings = root, settings
+    def __init__(self, root: Path, settings: Settings, restart: bool = False) -> None:
+        self.root, self._settings, self._restart = root, settings, restart
         self._unfinished = root / ".unfinished"
 
     def check(self, contents: dict[str, Any]) -> None:
@@ -37,11 +38,16 @@ class Folder:
                 raise RenderError(f"{self.root} has format {earlier['crib']}: upgrade jaxinc")
             settings = Settings.model_validate(earlier["settings"])
         except (OSError, ValueError, KeyError, TypeError):
+            if (self.root / MANIFEST).exists():
+                raise RenderError(f"{self.root / MANIFEST} is damaged: restore it") from None
             raise RenderError(
                 f"{self.root} exists and is not a render: choose another --out"
             ) from None
-        for difference in self._differences(settings, earlier, contents):
-            raise RenderError(f"{self.root} was rendered with {difference}: choose another --out")
+        for difference in () if self._restart else self._differences(settings, earlier, contents):
+            raise RenderError(
+                f"{self.root} was rendered with {difference}: "
+                "choose another --out, or pass --restart"
+            )
 
     def _differences(
         self, settings: Settings, earlier: dict[str, Any], contents: dict[str, Any]
@@ -78,10 +84,20 @@ class Folder:
             self.check(contents)
             shutil.rmtree(self._unfinished, ignore_errors=True)
             self._unfinished.mkdir()
+            if self._restart:
+                self._discard()
             write_manifest(False)
             yield
             write_manifest(True)
             shutil.rmtree(self._unfinished)
+
+    def _discard(self) -> None:
+        """What a render wrote, a part at once. Those that mark a job as done go first."""
+        tasks = [path.name for path in self.root.glob("records/*")]
+        parts = "train_data", "test_data", "records", *tasks, "masks", "backgrounds", SHEET, GROUPS
+        with tempfile.TemporaryDirectory(dir=self._unfinished) as bin_:
+            for name in filter(self.has, parts):
+                (self.root / name).rename(Path(bin_, name))
 
     def has(self, place: str) -> bool:
         return (self.root / place).exists()

@@ -12,7 +12,7 @@ from cribgen.bodies import prepare
 from cribgen.catalogue import choose_models
 from cribgen.clips import Clip, plan_clips
 from cribgen.crew import Crew
-from cribgen.folder import Folder
+from cribgen.folder import GROUPS, SHEET, Folder
 from cribgen.poses import listed_motion
 from cribgen.progress import Progress
 from cribgen.scenes import Scene, plan_scenes, write_annotations
@@ -37,10 +37,11 @@ def render(
     blender: str | None = None,
     workers: int | None = None,
     gpu: bool = False,
+    restart: bool = False,
     progress: Progress | None = None,
 ) -> Rendered:
     """Render the models in `meshes`, or generated ones for "toys", into the folder `out`."""
-    progress, folder = progress or Progress(), Folder(Path(out), settings)
+    progress, folder = progress or Progress(), Folder(Path(out), settings, restart)
     models = choose_models(meshes, settings)
     motion = listed_motion(settings.poses, settings.frames) if settings.poses else None
     scenes = plan_scenes(models, settings) if settings.scenes else []
@@ -53,7 +54,7 @@ def render(
         if not crew.facts["denoiser"]:
             progress.log.info("this Blender has no denoiser, so it takes more samples instead")
         stages: list[Background | Scene] = [*backgrounds, *scenes]
-        extras = (model for s in stages if not folder.has(s.place) for model in s.models)
+        extras = (model for s in stages if restart or not folder.has(s.place) for model in s.models)
         needed = dict.fromkeys([*models, *extras])
         bodies = prepare(crew, list(needed), progress)
         missing = {model.place: bodies[model].missing for model in models}
@@ -78,7 +79,7 @@ def render(
                 make(backgrounds, "backgrounds")
                 made = make(clips, "clips")
                 groups = [[model.place for model in scene.members] for scene in backgrounds]
-                with folder.writing("object_groups.json", files=True) as (path,):
+                with folder.writing(GROUPS, files=True) as (path,):
                     folder.save_json({"object_groups": groups}, path, indent=1)
                 sheets.clip_sheet(clips, folder)
     return Rendered(
@@ -87,5 +88,5 @@ def render(
         made=made,
         kept=len(scenes or clips) - made,
         missing={place: names for place, names in missing.items() if names},
-        sheet=folder.root / sheets.SHEET,
+        sheet=folder.root / SHEET,
     )

@@ -9,10 +9,9 @@ import PIL.Image
 import PIL.ImageDraw
 
 from cribgen.clips import Clip
-from cribgen.folder import Folder
+from cribgen.folder import SHEET, Folder
 from cribgen.scenes import Scene
 
-SHEET = "contact_sheet.png"
 _TILE, _CAPTION, _GAP, _MOST = 112, 16, 6, 400
 
 _Shot = tuple[str, list[list[float]]]  # a picture's place, and its boxes as (x1, y1, x2, y2)

@@ -1,0 +1,46 @@
+"""Files that are whole or absent, even after a power cut."""
+
+import json
+import os
+import zlib
+from pathlib import Path
+
+
+def sync(path: Path) -> None:
+    """Wait until a file's content, or a folder's list of names, is on the disk."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def write_json(path: Path, value: object) -> None:
+    """Replace `path` all at once, and durably."""
+    temporary = path.with_name(f".{path.name}.new")
+    temporary.unlink(missing_ok=True)  # if it were a link, writing would follow it
+    temporary.write_text(json.dumps(value, indent=1, allow_nan=False), "ascii")
+    sync(temporary)
+    temporary.replace(path)
+    sync(path.parent)
+
+
+def contents(folder: Path) -> list[Path]:
+    """All that is below `folder`, which may be changing. Links are listed and not followed."""
+    return [Path(top, name) for top, folders, files in os.walk(folder) for name in folders + files]
+
+
+def checksums(folder: Path) -> dict[str, int]:
+    files = sorted(filter(Path.is_file, contents(folder)))
+    return {path.relative_to(folder).as_posix(): zlib.crc32(path.read_bytes()) for path in files}
+
+
+def is_vacant(folder: Path, *own: str) -> bool:
+    """Whether `folder` is absent, or holds nothing but hidden files and those named in `own`."""
+    if not folder.exists():
+        return True
+    return folder.is_dir() and all(
+        entry.name in own or (entry.name.startswith(".") and entry.is_file())
+        for entry in folder.iterdir()
+    )

@@ -1,0 +1,107 @@
+"""A run's folder. Among many hosts, only the first needs to see it.
+
+RUN/results.json     rewritten after every step
+RUN/tensorboard/     the same figures
+RUN/model/           an ordinary model, saved after every step
+RUN/.unfinished/     snapshots from within the current step
+"""
+
+import json
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from jaxinc.engine.disk import is_vacant, write_json
+from jaxinc.engine.hosts import on_first
+from jaxinc.engine.store import Store
+from jaxinc.errors import UserError
+
+FORMAT = 1
+_OPAQUE = {"data": "other data", "schedule": "other schedule", "code": "other code for its method"}
+
+Results = dict[str, Any]
+
+
+def read_results(out: Path) -> Results:
+    try:
+        results: Results = json.loads((out / "results.json").read_bytes())
+        if results["jaxinc_run"] > FORMAT:
+            raise UserError(f"{out} has format {results['jaxinc_run']}: upgrade jaxinc to open it")
+        if len(results["matrix"]) != len(results["steps"]):
+            raise ValueError("its matrix and its steps disagree")
+    except (OSError, ValueError, KeyError, TypeError):
+        if (out / "tensorboard").is_dir() and Store(out / "model").exists():
+            raise UserError(f"{out / 'results.json'} is damaged or missing: restore it") from None
+        raise UserError(f"{out} exists and is not a run: choose another folder") from None
+    return results
+
+
+def require_own(store: Store) -> None:
+    """Refuse a run's model, which must stay the one that its results describe."""
+    place = store.folder.resolve()
+    record = place.parent / "results.json"
+    if place.name == "model" and record.is_file() and b'"jaxinc_run"' in record.read_bytes():
+        raise UserError(f"{store.folder} belongs to a run: copy the folder, and change the copy")
+
+
+def difference(earlier: dict[str, Any], now: dict[str, Any]) -> str | None:
+    """How `earlier` differs. What it lacks is as if switched off."""
+    for key, value in now.items():
+        if isinstance(value, dict):
+            if found := difference(earlier.get(key) or {}, value):
+                return found
+        elif earlier.get(key) != value and (key in earlier or (value and key != "code")):
+            return _OPAQUE.get(key) or f"{key}={earlier.get(key)}"
+    return None
+
+
+class RunFolder:
+    def __init__(self, out: Path, held: ExitStack) -> None:
+        self.out, self.store, self.scratch = out, Store(out / "model"), out / ".unfinished"
+        self._held = held
+
+    @on_first
+    def earlier(self, identity: dict[str, Any], restart: bool) -> Results | None:
+        """The results to continue, if any. Refuses a folder that holds anything else."""
+        if is_vacant(self.out):
+            return None
+        results, remedy = read_results(self.out), "choose another --out, or pass --restart"
+        if restart:
+            return None
+        if not self.store.exists():
+            if results["matrix"]:
+                raise UserError(f"{self.store.folder} is missing: restore it, {remedy}")
+            return None  # it stopped in its first step, so any settings may follow
+        if found := difference(results, identity):
+            raise UserError(f"{self.out} holds a run with {found}: {remedy}")
+        return results
+
+    @on_first
+    def claim(self) -> None:
+        self.out.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.out / ".jaxinc.lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(
+                f"{self.out} is in use by another run: wait, or choose another --out"
+            ) from None
+        self._held.enter_context(lock)
+
+    @on_first
+    def clear(self) -> None:
+        """Remove the model all at once, and its snapshots. Other files stay."""
+        self.tidy()
+        if self.store.folder.exists():
+            self.store.folder.rename(self.scratch)
+            self.tidy()
+
+    @on_first
+    def tidy(self) -> None:
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    @on_first
+    def record(self, results: Results) -> None:
+        write_json(self.out / "results.json", results)

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# installed.sh UV wheel|git PYTHON: jaxinc as a user installs it, outside the checkout.
+set -euo pipefail
+uv=$(realpath "$1") how=$2 checkout=$(cd "$(dirname "$0")/.." && pwd)
+place=$(mktemp -d)
+trap 'rm -rf "$place"' EXIT
+cd "$place"
+export JAX_COMPILATION_CACHE_DIR=$place/compiled
+
+PYENV_VERSION=$3 "$uv" venv --quiet --python "$3" env
+export PATH=$place/env/bin:$PATH
+if [ "$how" = wheel ]; then
+  "$uv" build --quiet --wheel --python env --out-dir . "$checkout"
+  "$uv" pip install --quiet --python env ./*.whl pytest
+  jaxinc demo
+  # The oldest Python also gets an older JAX.
+  pytest -p no:cacheprovider "$checkout"/tests/test_{engine,formats}.py \
+    "$checkout"/tests/test_hosts.py::test_a_signal_to_one_stops_both_and_fewer_devices_resume
+else
+  "$uv" pip install --quiet --python env --requirement "$checkout/pyproject.toml" pip
+  pip install --quiet --no-deps "git+file://$checkout"
+  python -m zipfile --extract env/lib/*/site-packages/jaxinc/demo/crib-sample.zip runs/demo/crib-sample
+fi
+
+jaxinc presets | grep small/demo
+jaxinc learn toys runs/demo/crib-sample image_size=32 random_features=256
+jaxinc predict toys runs/demo/crib-sample/train_data/duck-000/0/0000.jpg | grep $'\tduck-000\t'

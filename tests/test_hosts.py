@@ -1,0 +1,190 @@
+"""Two real processes of two devices each, on loopback. As a script, this file is one of them."""
+
+import ipaddress
+import json
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import jax
+import launch
+import numpy as np
+import pytest
+import shapes
+import toy
+
+import jaxinc
+from jaxinc import UserError
+from jaxinc.classify import learner
+from jaxinc.engine import cluster, training
+from jaxinc.engine.cluster import Place
+
+STREAM = {"stream.steps": [["red", "blue"], ["green"]], "epochs": 1, "batch_size": 9}
+TASKS = ("warm", ["red", "yellow"], 3), ("cool", ["blue", "green"], 7)
+BOXES = shapes.SETTINGS | {"epochs": 1, "batch_size": 3, "warmup": 0, "memory": 2}
+
+
+def listening():
+    """The addresses on which this process accepts connections."""
+    found = []
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as one:
+            if one.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+                found.append(one.getsockname()[0].removeprefix("::ffff:"))
+    return found
+
+
+def play(coordinator=None, number=None):
+    """Each run's second step is three updates with a teacher and exemplars, the last one short."""
+    place = (
+        {"coordinator": coordinator, "processes": 2, "process_id": int(number)} if number else {}
+    )
+    Path("empty.yaml").write_text("{}")
+    facts, decode, batch_sizes = {}, learner.decode, []
+    learner.decode = lambda images, size: batch_sizes.append(len(images)) or decode(images, size)
+    train = toy.arrays(["red", "blue"], 3), toy.arrays(["green"], 13)
+    data = {"train": (np.concatenate([p[0] for p in train]), train[0][1] + train[1][1])}
+    data["test"] = toy.arrays(["red", "blue", "green"], 4, seed=1)
+    settings = toy.SETTINGS | STREAM | {"augment": "icarl"}
+    facts["icarl"] = jaxinc.run(
+        "empty.yaml", data, "icarl", method="icarl-d", settings=settings, **place
+    )
+
+    tasks = [shapes.folder(name, names, count) for name, names, count in TASKS]
+    facts["afd"] = jaxinc.run("empty.yaml", tasks, "afd", method="afd", settings=BOXES, **place)
+    if number:
+        with pytest.raises(UserError, match="the processes differ"):
+            jaxinc.run("empty.yaml", data, "no", settings=settings | {"seed": number}, **place)
+        with pytest.raises(UserError, match="holds a run with method=icarl-d"):
+            jaxinc.run("empty.yaml", data, "icarl", settings=settings, **place)
+    facts |= {"batches": batch_sizes, "listening": listening(), "devices": jax.device_count()}
+    Path("facts.json").write_text(json.dumps(facts))
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """Each process has a folder of its own, as hosts without a shared disk do."""
+    home, address = tmp_path_factory.mktemp("hosts"), launch.free_address()
+    pair = [launch.start(address, n, cwd=home / str(n), script=__file__) for n in (0, 1)]
+    outcomes = launch.finish(*pair)
+    outcomes += launch.finish(launch.start(cwd=home / "alone", devices=1, script=__file__))
+    for code, output in outcomes:
+        assert code == 0, output
+    return home
+
+
+def facts(home):
+    return [json.loads((home / name / "facts.json").read_bytes()) for name in ("0", "1", "alone")]
+
+
+def assert_close(one, other):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), one, other)
+
+
+def test_icarl_on_two_hosts_has_the_weights_and_the_memory_of_one_device(home):
+    four, one = (jaxinc.load(home / name / "icarl/model") for name in ("0", "alone"))
+    assert_close(four.network, one.network)
+    assert abs(one.network.head - toy.initial_network(one.settings).head).max() > 1e-2
+    kept = [{name: [i.digest for i in m.memory[name]] for name in m.classes} for m in (four, one)]
+    assert kept[0] == kept[1] and sum(map(len, kept[0].values())) == 3 + 3 + 4
+
+
+def test_afd_on_two_hosts_has_the_weights_and_the_memory_of_one_device(home):
+    four, one = (jaxinc.load(home / name / "afd/model") for name in ("0", "alone"))
+    assert_close(*((model.body, [task.head for task in model.tasks]) for model in (four, one)))
+    jaxinc.undo(home / "alone/afd/model")
+    before = jaxinc.load(home / "alone/afd/model").body
+    assert max(abs(one.body[name] - before[name]).max() for name in before) > 1e-3
+    kept = [[e.boxed.image.digest for t in m.tasks for e in t.exemplars] for m in (four, one)]
+    assert kept[0] == kept[1] and len(kept[0]) == 4
+
+
+def test_each_host_reads_its_share_and_only_the_first_writes(home):
+    first, second, alone = facts(home)
+    assert [one["devices"] for one in (first, second, alone)] == [4, 4, 1]
+    assert alone["batches"] == [6, 9, 9, 1]
+    assert (first["batches"], second["batches"]) == ([6, 6, 6, 1], [0, 3, 3, 0])
+    for run in "icarl", "afd":
+        assert first[run]["matrix"] == second[run]["matrix"] and not (home / "1" / run).exists()
+        matrices = (np.array(one[run]["matrix"], float) for one in (first, alone))
+        np.testing.assert_allclose(*matrices, atol=0.02)
+
+
+def test_only_the_given_address_listens_and_alone_nothing_does(home):
+    first, second, alone = (one["listening"] for one in facts(home))
+    assert len(first) > len(second) and not alone
+    assert all(ipaddress.ip_address(address).is_loopback for address in first + second)
+
+
+def pair(tmp_path, **faults):
+    """Of which the second gets the fault."""
+    toy.folder(tmp_path / "data", toy.COLOURS)
+    (tmp_path / "toy.yaml").write_text("stream: {per_step: 4}")
+    command = ["run", "toy.yaml", "--data=data", "--method=icarl-nd", *toy.ARGUMENTS, "epochs=6"]
+    place = [*command, "--out=out", f"--coordinator={launch.free_address()}", "--processes=2"]
+    first = launch.start(*place, "--process-id=0", cwd=tmp_path)
+    second = launch.start(*place, "--process-id=1", cwd=tmp_path, **faults)
+    return command, launch.finish(first, second)
+
+
+def test_a_signal_to_one_stops_both_and_fewer_devices_resume(tmp_path, cli, monkeypatch):
+    command, outcomes = pair(tmp_path, update=[3, signal.SIGTERM])
+    for code, output in outcomes:
+        assert code == 128 + signal.SIGTERM and "saved at epoch 2, update 2" in output, output
+    cli(*command, "--out=unbroken")
+    updates = toy.kill_at(monkeypatch, training.Schedule, "rate", None)
+    cli(*command, "--out=out")
+    assert len(updates) == 6 * 3 - 5
+    assert_close(*(jaxinc.load(f"{out}/model").network for out in ("out", "unbroken")))
+
+
+def test_when_one_dies_the_other_ends_with_an_error(tmp_path):
+    _, ((code, output), (killed, _)) = pair(tmp_path, update=[3, signal.SIGKILL])
+    assert killed == -signal.SIGKILL and code not in (0, -signal.SIGKILL), output
+    assert not (tmp_path / "out/model").exists()
+
+
+SLURM = {
+    "SLURM_JOB_ID": "1",
+    "SLURM_STEP_ID": "2",
+    "SLURM_STEP_NUM_TASKS": "3",
+    "SLURM_PROCID": "2",
+}
+
+
+@pytest.mark.parametrize(
+    ("asked", "environment", "want"),
+    [
+        (Place(), {}, None),
+        (Place(), {"SLURM_NTASKS": "4", "SLURM_PROCID": "0"}, None),  # a batch script, no srun
+        (Place(), {"TPU_WORKER_HOSTNAMES": "localhost", "TPU_WORKER_ID": "0"}, None),
+        (Place(), SLURM | {"SLURM_STEP_NODELIST": "n[07-08,11]x,m"}, ("n07x:61458", 3, 2)),
+        (Place("a:1"), SLURM | {"SLURM_STEP_NODELIST": "n1,n2"}, ("a:1", 3, 2)),
+        (Place(processes=1), SLURM | {"SLURM_STEP_NODELIST": "n"}, None),
+        (Place(), {"TPU_WORKER_HOSTNAMES": "a,b", "TPU_WORKER_ID": "1"}, ("a:8476", 2, 1)),
+    ],
+)
+def test_launchers_are_read_from_the_environment_alone(asked, environment, want):
+    assert cluster.resolve(asked, environment) == want
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--processes=2", "pass all three"),
+        ("--coordinator=127.0.0.1:1 --processes=2 --process-id=2", "--process-id 2"),
+        ("--coordinator=127.0.0.1 --processes=2 --process-id=0", ":PORT"),
+        ("--coordinator=127.0.0.1:{} --processes=2 --process-id=0", "in use"),
+    ],
+)
+def test_a_bad_place_is_one_line(cli, options, message):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        options = options.format(taken.getsockname()[1]).split()
+        assert message in cli("run", "small/crib", "--data=a", "--out=b", *options, code=2)
+
+
+if __name__ == "__main__":
+    play(*sys.argv[1:])
