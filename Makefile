@@ -5,7 +5,7 @@ BIN := .venv/bin
 # uv ships no bytecode, and without any each process spends seconds on parsing JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test stress lint test-wheel installed-wheel installed-git bench bench-render fixtures sample
+.PHONY: install demo test stress lint test-wheel installed-wheel installed-git bench bench-growth bench-render fixtures sample
 
 install: .venv/.installed
 
@@ -52,6 +52,9 @@ benchmarks/.venv/.installed: benchmarks/requirements.txt | $(UV)
 
 bench: install benchmarks/.venv/.installed
 	$(BIN)/python benchmarks/compare.py --peer benchmarks/.venv/bin/python
+
+bench-growth: install
+	$(BIN)/python benchmarks/growth.py
 
 bench-render: install
 	$(BIN)/python benchmarks/render_speed.py

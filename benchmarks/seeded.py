@@ -42,12 +42,12 @@ def within(arrays: Arrays, prefix: str) -> Arrays:
     return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
 
-def class_folders(root: Path) -> Path:
-    """20 noisy patterns at 32 pixels, with 500 training images and 100 test images of each."""
+def class_folders(root: Path, train: int = 500) -> Path:
+    """20 noisy patterns at 32 pixels, with `train` images of each and a fifth as many to test."""
     rng = np.random.default_rng(0)
     for label in range(20):
         pattern = np.kron(rng.normal(128, 40, (4, 4, 3)), np.ones((8, 8, 1)))
-        for split, count in ("train", 500), ("test", 100):
+        for split, count in ("train", train), ("test", train // 5):
             (folder := root / split / f"pattern-{label}").mkdir(parents=True)
             for index, image in enumerate(rng.normal(pattern, 60, (count, 32, 32, 3))):
                 PIL.Image.fromarray(image.clip(0, 255).astype("B")).save(folder / f"{index}.png")

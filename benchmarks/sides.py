@@ -24,6 +24,7 @@ from jaxinc.nn.weights import IMAGENET_WEIGHTS, weights_file
 
 HERE = Path(__file__).parent
 ICARL = "small/cifar20"
+JAXINC = [sys.executable, "-c", "import jaxinc.cli; jaxinc.cli.main()"]
 
 
 class Side(NamedTuple):
@@ -81,7 +82,7 @@ def steps(job: Job, peers: dict[str, str], rounds: int, scratch: Path) -> dict[s
     }
 
 
-def _whole(command: list[Any], scratch: Path) -> Side:
+def whole(command: list[Any], scratch: Path) -> Side:
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=_environment(scratch)) as process:
         printed = process.stdout.read()
@@ -109,14 +110,13 @@ def icarl(job: Job, peers: dict[str, str], data: Path | None, scratch: Path) -> 
         for parts in [(("train", shown), ("test", trial.test[name]))]
     ]
 
-    command = [sys.executable, "-c", "import jaxinc.cli; jaxinc.cli.main()", "run", ICARL]
-    command += [f"--data={data}", f"--out={scratch / 'run'}"]
-    ours = _whole([*command, f"weights={weights}", f"precision={job.precision}"], scratch)
+    command = [*JAXINC, "run", ICARL, f"--data={data}", f"--out={scratch / 'run'}"]
+    ours = whole([*command, f"weights={weights}", f"precision={job.precision}"], scratch)
     results = json.loads((scratch / "run/results.json").read_bytes())
     sides = {"ours": ours._replace(check=results["last"])}
     for name, python in peers.items():
         plan |= {"precision": job.precision, "compiled": name == "compiled"}
         (scratch / "plan.json").write_text(json.dumps(plan))
-        side = _whole([python, HERE / "peer_icarl.py", scratch / "plan.json"], scratch)
+        side = whole([python, HERE / "peer_icarl.py", scratch / "plan.json"], scratch)
         sides[name] = side._replace(check=float(side.check))
     return sides

@@ -66,7 +66,7 @@ def test_accelerators_get_the_native_operations(monkeypatch, platform, native):
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
     x, kernel = jnp.ones((1, 8, 8, 64)), jnp.ones((3, 3, 64, 64))
     program = str(jax.make_jaxpr(jax.grad(lambda x: max_pool(conv2d(x, kernel)).sum()))(x))
-    assert ("conv_general_dilated" in program) == ("reduce_window" in program) == native
+    assert ("conv_general_dilated" in program) == ("select_and_scatter" in program) == native
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (7, 10), (1, 3)])

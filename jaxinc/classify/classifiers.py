@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy import special
+import scipy  # its submodules load on first use
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -51,14 +51,14 @@ class SoftmaxHead(_Head):
     kind = "softmax"
 
     def scores(self, logits: np.ndarray) -> np.ndarray:
-        return special.softmax(logits, axis=-1)
+        return scipy.special.softmax(logits, axis=-1)
 
 
 class SigmoidHead(_Head):
     kind = "sigmoid"
 
     def scores(self, logits: np.ndarray) -> np.ndarray:
-        return special.expit(logits)
+        return scipy.special.expit(logits)
 
 
 @dataclass(frozen=True)

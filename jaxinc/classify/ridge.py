@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy import linalg
-from scipy.linalg import lapack
 
 from jaxinc.classify.classifiers import Classifier, unit
 
@@ -54,6 +52,8 @@ def solve(
     scaled to wᵀ(G + λI)w = images / classes: every class's output has the same power, that of an
     indicator among classes of equal size.
     """
+    from scipy import linalg  # slow to import, and `predict` has no use for it
+
     if strength is None:
         strength = float(STRENGTHS[np.argmin(gcv(gram, sums, counts, images))])
     shifted = gram.copy()
@@ -69,6 +69,9 @@ def gcv(gram: np.ndarray, sums: np.ndarray, counts: np.ndarray, images: int) -> 
     G = QTQᵀ with T tridiagonal takes half the time of an eigendecomposition, and makes the solve
     for each strength linear in d.
     """
+    from scipy import linalg
+    from scipy.linalg import lapack
+
     work = int(lapack.dsytrd_lwork(len(gram), lower=1)[0])
     reflectors, diagonal, below, tau, _ = lapack.dsytrd(gram, lower=1, lwork=work)
     rotated = sums.T.copy()  # Qᵀs; Q leaves the first coordinate alone

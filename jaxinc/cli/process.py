@@ -20,6 +20,7 @@ def prepare_process() -> None:
     from platformdirs import user_cache_path
 
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(user_cache_path("jaxinc") / "compiled"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused here, and announced on import
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 
 def match_labels(truth: Sequence[str], predicted: Sequence[str]) -> dict[str, str]:
@@ -12,6 +11,8 @@ def match_labels(truth: Sequence[str], predicted: Sequence[str]) -> dict[str, st
     An edge weighs as many as the test images of that class that got that label. Labels that are
     left over are missing from the result, and a class that is left over scores 0.
     """
+    from scipy.optimize import linear_sum_assignment
+
     classes, rows = np.unique(truth, return_inverse=True)
     labels, columns = np.unique(predicted, return_inverse=True)
     weights = np.zeros((len(classes), len(labels)), int)

@@ -1,75 +1,66 @@
 """Sliding windows and their transpose, in forms that XLA's CPU backend runs at memory speed.
 
-A window of `size` pixels starts `pad` pixels before every `stride`-th pixel of a map.
+A window of `size` pixels starts `pad` pixels before every `stride`-th pixel of a map. Both
+directions gather whole pixels by a table, so each is one kernel however large the window is. The
+barriers keep XLA from fusing in the neighbouring work, which it would repeat for every overlap.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 
-def _padded(x: Array, size: int, stride: int, pad: int, fill: float) -> Array:
-    borders = [(pad, (n - 1) // stride * stride + size - pad - n, 0) for n in x.shape[1:3]]
-    return lax.pad(x, jnp.asarray(fill, x.dtype), ((0, 0, 0), *borders, (0, 0, 0)))
+def take(x: Array, table: np.ndarray, images: int, step: int, axis: int = 0) -> Array:
+    """The pixels of `x` [..., c] in `table`, counted through all its other axes.
 
-
-def _slide(x: Array, size: int, stride: int, axis: int) -> list[Array]:
-    span = x.shape[axis] - size + 1
-    return [lax.slice_in_dim(x, i, i + span, stride, axis) for i in range(size)]
-
-
-def unfold(x: Array, size: int, stride: int, pad: int, fill: float = 0) -> list[Array]:
-    """For each pixel of the window, row by row, its value in every window of `x` [n, h, w, c].
-
-    Each is [n, ⌈h / stride⌉, ⌈w / stride⌉, c], and `fill` where it lies beyond the map.
+    The table is for the first image, and each further one lies `step` pixels on. They go on `axis`.
     """
-    rows = _slide(_padded(x, size, stride, pad, fill), size, stride, axis=1)
-    return [pixel for row in rows for pixel in _slide(row, size, stride, axis=2)]
+    table = np.expand_dims(table, axis).astype(np.int32)
+    shape = (*table.shape[:axis], images, *table.shape[axis + 1 :])
+    rows = table + step * lax.broadcasted_iota(np.int32, shape, axis)
+    rows = lax.optimization_barrier(rows[..., None])
+    numbers = lax.GatherDimensionNumbers((table.ndim,), (0,), (0,))
+    flat = x.reshape(-1, x.shape[-1])
+    return lax.gather(flat, rows, numbers, (1, x.shape[-1]), mode="promise_in_bounds")
 
 
-def unfold_stacked(x: Array, size: int, stride: int, pad: int) -> Array:
-    """`jnp.stack(unfold(...))` an axis at a time: 2 × size kernels to compile, not size²."""
-    columns = jnp.stack(_slide(_padded(x, size, stride, pad, 0), size, stride, axis=2))
-    return jnp.concatenate(_slide(columns, size, stride, axis=2))
+def unfold(x: Array, size: int, stride: int, pad: int, pixels_first: bool = False) -> Array:
+    """[n, h, w, c] → [n, windows, size², c] or [size², n, windows, c]; zero beyond the map."""
+    n, h, w, _ = x.shape
+    top, left, i, j = np.ix_(range(0, h, stride), range(0, w, stride), range(size), range(size))
+    down, across = top + i - pad, left + j - pad
+    inside = (down >= 0) & (down < h) & (across >= 0) & (across < w)
+    table = np.where(inside, down * w + across, -1).reshape(-1, size * size)
+    table, axis = (table.T, 1) if pixels_first else (table, 0)
+    pixels = take(lax.optimization_barrier(x), table.clip(0), n, h * w, axis)
+    return jnp.where(np.expand_dims(table >= 0, (axis, 3)), pixels, 0)
 
 
-def fold(pixels: Sequence[Array], size: int, stride: int, pad: int, shape: Sequence[int]) -> Array:
-    """The transpose of `unfold`: add every window back into a map of `shape`.
+def fold(
+    read: Callable[[np.ndarray, np.ndarray], Array],
+    size: int,
+    stride: int,
+    pad: int,
+    sides: Sequence[int],
+) -> Array:
+    """The transpose of `unfold`: each pixel of a map adds up the windows that cover it.
 
-    Each output gathers the few windows that cover it; JAX's own transpose would add size²
-    full-sized, mostly empty maps.
+    For tables [h, w], `read(window, pixel)` gives those pixels of those windows as [n, h, w, c].
     """
-    zero = jnp.zeros((), pixels[0].dtype)
+    rows, columns = (-(-side // stride) for side in sides)
+    down, across = np.ix_(*(range(pad, side + pad) for side in sides))
 
-    def covering(phase: int) -> list[tuple[int, int]]:
-        """The window rows that fall `phase` pixels into a stride, and how many strides on."""
-        return [(i, (i - pad) // stride) for i in range(size) if (i - pad) % stride == phase]
+    def covering(up: int, back: int) -> Array:
+        row, column = down // stride - up, across // stride - back
+        i, j = down - row * stride, across - column * stride
+        real = (row >= 0) & (row < rows) & (i < size)
+        real = real & (column >= 0) & (column < columns) & (j < size)
+        found = read((row * columns + column) * real, (i * size + j) * real)
+        return jnp.where(real[None, :, :, None], found, 0)
 
-    def total(row: int, col: int) -> Array:
-        parts = [
-            lax.pad(pixels[i * size + j], zero, ((0, 0, 0), (dy, -dy, 0), (dx, -dx, 0), (0, 0, 0)))
-            for i, dy in covering(row)
-            for j, dx in covering(col)
-        ]
-        return reduce(jnp.add, parts, jnp.zeros_like(pixels[0]))
-
-    phases = jnp.stack([total(i, j) for i in range(stride) for j in range(stride)])
-    return interleave(phases, stride, shape)
-
-
-def interleave(phases: Array, stride: int, shape: Sequence[int]) -> Array:
-    """[stride², n, rows, cols, c] → [n, h, w, c], with n, h and w from `shape`."""
-    n, h, w, _ = shape
-    rows, cols = -(-h // stride), -(-w // stride)
-    grid = phases.reshape(stride, stride, n, rows, cols, -1).transpose(2, 3, 0, 4, 1, 5)
-    return grid.reshape(n, rows * stride, cols * stride, -1)[:, :h, :w]
-
-
-def deinterleave(x: Array, stride: int) -> Array:
-    """The inverse of `interleave`, zero beyond the map."""
-    n, h, w, c = x.shape
-    x = jnp.pad(x, ((0, 0), (0, -h % stride), (0, -w % stride), (0, 0)))
-    grid = x.reshape(n, -(-h // stride), stride, -(-w // stride), stride, c)
-    return grid.transpose(2, 4, 0, 1, 3, 5).reshape(stride * stride, n, *grid.shape[1:4:2], c)
+    reach = range(-(-size // stride))
+    total = reduce(jnp.add, (covering(up, back) for up in reach for back in reach))
+    return lax.optimization_barrier(total) if size > stride else total

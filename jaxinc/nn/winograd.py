@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinc.nn.windows import deinterleave, fold, interleave, unfold_stacked
+from jaxinc.nn.windows import fold, take, unfold
 
 
 class _Transforms(NamedTuple):
@@ -43,27 +43,36 @@ def _mix(matrix: np.ndarray, stack: Array) -> Array:
     return flat.reshape(-1, *stack.shape[1:])
 
 
-def _flat(stack: Array) -> Array:
-    """[pixels, n, rows, cols, c] → [pixels, tiles, c]."""
-    return stack.reshape(len(stack), -1, stack.shape[-1])
+def _cut(x: Array, size: int, m: int) -> Array:
+    """[n, h, w, c] → [size², tiles, c], for tiles that are centred on each m × m square."""
+    return unfold(x, size, m, (size - m) // 2, pixels_first=True).reshape(size**2, -1, x.shape[-1])
+
+
+def _joined(tiles: Array, size: int, m: int, shape: tuple[int, ...]) -> Array:
+    """The transpose of `_cut`, for a map whose n, h and w are those of `shape`."""
+    n, total = shape[0], tiles.shape[1]
+
+    def read(tile: np.ndarray, pixel: np.ndarray) -> Array:
+        return take(tiles, pixel * total + tile, n, total // n)
+
+    return fold(read, size, m, (size - m) // 2, shape[1:3])
 
 
 def _forward(x: Array, kernel: Array, m: int) -> tuple[Array, tuple[Array, Array]]:
     transforms = _TRANSFORMS[m]
-    tiles = _mix(transforms.tile, unfold_stacked(x, m + 2, m, 1))
+    tiles = _mix(transforms.tile, _cut(x, m + 2, m))
     filters = _mix(transforms.kernel, kernel.reshape(9, *kernel.shape[2:]))
-    return interleave(_mix(transforms.output, _flat(tiles) @ filters), m, x.shape), (tiles, filters)
+    return _joined(_mix(transforms.output, tiles @ filters), m, m, x.shape), (tiles, filters)
 
 
 def _backward(m: int, saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
     """The forward pass transposed, on the tiles and filters that it has transformed already."""
     transforms = _TRANSFORMS[m]
     tiles, filters = saved
-    products = _flat(_mix(transforms.output.T, deinterleave(grad, m)))
-    d_kernel = _mix(transforms.kernel.T, jnp.einsum("pti,pto->pio", _flat(tiles), products))
+    products = _mix(transforms.output.T, _cut(grad, m, m))
+    d_kernel = _mix(transforms.kernel.T, jnp.einsum("pti,pto->pio", tiles, products))
     d_tiles = _mix(transforms.tile.T, jnp.einsum("pto,pio->pti", products, filters))
-    d_x = fold(list(d_tiles.reshape(tiles.shape)), m + 2, m, 1, grad.shape)
-    return d_x, d_kernel.reshape(3, 3, *filters.shape[1:])
+    return _joined(d_tiles, m + 2, m, grad.shape), d_kernel.reshape(3, 3, *filters.shape[1:])
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
