@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -104,11 +105,16 @@ def predict(
     *,
     min_score: float | None = None,
     draw: PathLike | None = None,
+    task: str | None = None,
 ) -> list[labels.Prediction] | list[boxes.Detected]:
     """Labels or boxes for a file, a folder, an array or a PIL image, or a sequence of them."""
     if not 0 <= (min_score or 0) <= 1:
         raise UserError(f"--min-score {min_score} is not a fraction: give a value from 0 to 1")
     loaded, pictures = _loaded(model), open_images(images)
+    if isinstance(loaded, Model):
+        _only_for_boxes(task=task)
+    elif task is not None:
+        loaded = replace(loaded, tasks=(loaded.task(task),))
     results = (
         boxes.predict(loaded, pictures, boxes.MIN_SCORE if min_score is None else min_score)
         if isinstance(loaded, Detector)

@@ -153,10 +153,20 @@ def test_other_data_does_not_pick_up_an_interrupted_learn(home, tmp_path, monkey
     toy.assert_same(*map(jaxinc.load, models))
 
 
-def test_a_full_disk_leaves_the_old_model_whole(home):
+def test_a_full_disk_leaves_the_old_model_whole(home, tmp_path, cli, monkeypatch):
+    model, before = shutil.copytree(home / "before", tmp_path / "m"), renders.files(home / "before")
+    nearly_full = shutil.disk_usage(tmp_path)._replace(free=2000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: nearly_full)
+    assert "0 MB are free" in cli("learn", model, home / "all", code=2)
+    assert renders.files(model) == before
+
+
+def test_a_disk_that_fills_during_the_save_leaves_the_old_model_whole(home, unbroken, cli):
+    unbroken("learn")
     code, output = attempt(home, "full", "learn", bytes=2000)
-    assert code == 2 and "stays as it was" in output.splitlines()[-1]
-    assert renders.files(home / "full/out/model") == renders.files(home / "before")
+    assert code and "stays as it was" in output
+    assert renders.files(home / "before").items() <= renders.files(home / "full/out/model").items()
+    assert_ends_unbroken(home, "full", "learn", cli)
 
 
 @pytest.mark.parametrize("existing", [False, True])

@@ -79,6 +79,10 @@ def test_predict_gives_and_draws_boxes_in_the_images_own_pixels(home, cli, tmp_p
         jaxinc.predict(home / "two", given) for given in (image, [*others, image])
     )
     assert alone.detections == last.detections != []
+    (warm,) = jaxinc.predict(home / "two", image, task="warm")
+    assert [one.label for one in warm.detections] == [
+        one.label for one in alone.detections if one.task == "warm"
+    ]
 
 
 def test_two_tasks_give_one_box_for_an_object():

@@ -118,7 +118,8 @@ def test_finetune_forgets():
     assert accuracy(model, ["red", "green"]) <= 0.5
 
 
-def test_the_head_doubles_when_full_and_keeps_its_rows():
+def test_the_head_doubles_when_full_and_keeps_its_rows(monkeypatch):
+    monkeypatch.setattr("jaxinc.classify.network._FIRST_CAPACITY", 64)
     before = toy.taught("lwf", toy.examples([f"c{i}" for i in range(64)], 1), epochs=1, lr=1e-9)
     after = teach(before, find_method("lwf"), toy.examples(["red"]))
     assert (len(before.network.head), len(after.network.head)) == (64, 128)

@@ -19,7 +19,7 @@ from jaxinc.nn.resnet import ARCHITECTURES
 from jaxinc.progress import track
 from jaxinc.seeds import generator
 
-_FIRST_CAPACITY = 64
+_FIRST_CAPACITY = 256  # spare rows cost next to nothing, while each doubling compiles a step anew
 
 
 class Normaliser(NamedTuple):

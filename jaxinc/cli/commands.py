@@ -110,10 +110,11 @@ def predict(
     draw: Annotated[
         str | None, typer.Option(metavar="DIR", help="Draw the results on copies of the images.")
     ] = None,
+    task: Task = None,
 ) -> None:
     """Label images, or find the objects in them."""
     with jaxinc.show_progress():
-        predictions = jaxinc.predict(model, images, min_score=min_score, draw=draw)
+        predictions = jaxinc.predict(model, images, min_score=min_score, draw=draw, task=task)
     for row in predictions:
         if as_json:
             print(json.dumps(asdict(row)))

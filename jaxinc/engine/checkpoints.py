@@ -1,5 +1,6 @@
 """Nested dictionaries of NumPy arrays on disk. The one module that calls Orbax."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,10 @@ def _checkpointer() -> ocp.Checkpointer:
 
 
 def save(folder: Path, arrays: dict[str, Any]) -> None:
+    # Asked first, because a write that fails midway leaves TensorStore's threads running.
+    needed, space = sum(a.nbytes for a in jax.tree.leaves(arrays)), shutil.disk_usage(folder.parent)
+    if space.total and space.free < needed:
+        raise OSError(f"it needs {needed / 1e6:.0f} MB, and {space.free / 1e6:.0f} MB are free")
     with _checkpointer() as checkpointer:
         checkpointer.save(folder, arrays)
     (folder / "commit_success.txt").write_text("")  # Orbax puts the user's own path in it

@@ -53,8 +53,8 @@ def code_of(name: str) -> dict[str, str]:
 
 def scratch_for(store: Store, generation: int | None, method: str, *lesson: object) -> Path:
     """Where a `learn` saves its progress. Only the same `lesson` for the same model finds it."""
-    facts = ascii((generation, method, code_of(method), lesson))
-    return store.scratch / hashlib.sha256(facts.encode()).hexdigest()[:16]
+    facts = ascii((method, code_of(method), lesson))
+    return store.scratch / str(generation or 0) / hashlib.sha256(facts.encode()).hexdigest()[:16]
 
 
 def keep_method(store: Store, stored: str, asked: str | None) -> str:

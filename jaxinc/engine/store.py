@@ -3,7 +3,7 @@
     jaxinc-model.json                     {"format", "current", "previous"}
     jaxinc-generations/N/manifest.json
     jaxinc-generations/N/arrays/          an Orbax checkpoint
-    jaxinc-generations/.unfinished/       snapshots of a step that was interrupted
+    jaxinc-generations/.unfinished/N/     snapshots of a step from N that was interrupted
 
 A change writes a whole new generation and then swaps the pointer, so a crash at any moment
 leaves the old model or the new one. The generation before stays, for `undo` and for readers.
@@ -37,7 +37,7 @@ class Store:
         self.folder = Path(folder)
         self._pointer = self.folder / "jaxinc-model.json"
         self._generations = self.folder.absolute() / "jaxinc-generations"
-        self.scratch = self._generations / ".unfinished"  # emptied by the next change
+        self.scratch = self._generations / ".unfinished"
         self._locked = False
 
     @on_first
@@ -106,6 +106,7 @@ class Store:
             self._locked = True
             try:
                 yield
+                self._drop_stale_snapshots()
             except Exception:
                 if made and not (self._pointer.exists() or self.scratch.exists()):
                     shutil.rmtree(self._generations, ignore_errors=True)
@@ -130,7 +131,6 @@ class Store:
             )
             for old in self._numbers() - {number, parent}:
                 shutil.rmtree(self._generations / str(old), ignore_errors=True)
-            shutil.rmtree(self.scratch, ignore_errors=True)
         return number
 
     def _fill(self, folder: Path, manifest: dict[str, Any], arrays: dict[str, Any]) -> None:
@@ -165,6 +165,15 @@ class Store:
             if not (self._generations / str(state["previous"]) / "manifest.json").is_file():
                 raise UserError(f"{self.folder} has lost its earlier state: restore it from a copy")
             disk.write_json(self._pointer, state | {"current": state["previous"], "previous": None})
+
+    def _drop_stale_snapshots(self) -> None:
+        if self.scratch.exists() and self._pointer.is_file():
+            for path in set(self.scratch.iterdir()) - {
+                self.scratch / str(self._state()["current"])
+            }:
+                shutil.rmtree(path, ignore_errors=True)
+            with suppress(OSError):
+                self.scratch.rmdir()
 
     def _require_room(self) -> None:
         """Refuse a place that is neither a model nor free for one."""
