@@ -57,9 +57,9 @@ def edit(path, **changes):
 
 def test_any_file_that_is_missing_cut_or_changed_is_noticed(model):
     for path, content in toy.contents(model / "jaxinc-generations/2").items():
-        flipped = bytearray(content)
+        flipped = bytearray(content or b" ")
         flipped[0 if path.name == "manifest.json" else len(content) // 2] ^= 1
-        for damaged in None, content[:-1], flipped:
+        for damaged in None, flipped, *[content[:-1]] * bool(content):
             path.unlink() if damaged is None else path.write_bytes(damaged)
             with pytest.raises(UserError, match="damaged or incomplete"):
                 jaxinc.load(model)
