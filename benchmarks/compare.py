@@ -92,6 +92,7 @@ def summary(row: Row, measured: dict[str, Side], peak: float) -> dict[str, Any]:
         "peer_mode": mode,
         "seconds": medians,
         "ratio_quartiles": np.quantile(ratios, [0.25, 0.75]).tolist(),
+        "accuracy": {n: side.check for n, side in pair.items() if row.job.kind == "icarl"},
         "first_call": {name: side.first for name, side in pair.items()},
         "memory": {name: side.memory for name, side in pair.items()},
         "share_of_peak": operations and [operations / medians[n] / peak for n in ("ours", mode)],

@@ -2,7 +2,7 @@
 
 import hashlib
 import importlib
-import inspect
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -35,20 +35,20 @@ def find_class(name: str, known: Mapping[str, type], base: type) -> Any:
 
 
 def code_of(name: str) -> dict[str, str]:
-    """For a user's method, a hash of its module and of those of the user's that it imports."""
-    if ":" not in name or not (file := getattr(sys.modules[name.split(":")[0]], "__file__", None)):
+    """For a user's method, a hash of its module and of what that imports from beside it."""
+    module, colon, _ = name.partition(":")
+    if not (colon and (file := getattr(sys.modules[module], "__file__", None))):
         return {}
-    pending, home = [sys.modules[name.split(":")[0]]], Path(file).parent
-    package, sources = pending[0].__name__.split(".")[0], {}
-    while pending:
-        module = pending.pop()
-        path = Path(getattr(module, "__file__", None) or "")
-        beside = path.parent == home and home.name != "site-packages"
-        own = beside or module.__name__.split(".")[0] == package
-        if own and path.is_file() and module.__name__ not in sources:
-            sources[module.__name__] = path.read_bytes().splitlines()
-            pending += filter(None, map(inspect.getmodule, vars(module).values()))
-    return {"code": hashlib.sha256(ascii(sorted(sources.items())).encode()).hexdigest()}
+    package = getattr(sys.modules[module.split(".")[0]], "__path__", None)
+    near = [p for top in package for p in Path(top).rglob("*.py")] if package else []
+    near = sorted(near or Path(file).parent.glob("*.py"))
+    paths = [Path(file)]
+    for path in paths:  # which grows
+        lines = re.findall(rb"(?m)^\s*(?:from|import) [^(\n]*(?:\([^)]*)?", path.read_bytes())
+        words = set(re.findall(r"\w+", b" ".join(lines).decode(errors="replace")))
+        paths += [p for p in near if p.stem in words and p not in paths]
+    sources = [path.read_bytes().splitlines() for path in paths]
+    return {"code": hashlib.sha256(ascii(sources).encode()).hexdigest()}
 
 
 def scratch_for(store: Store, generation: int | None, method: str, *lesson: object) -> Path:

@@ -18,5 +18,6 @@ def refuse_foreign(files: Files) -> None:
         for path in files.named(suffix)[:100]:
             if re.search(sign, start(path)):
                 raise UserError(
-                    f"{path} has boxes in the {name} format: export them as VOC, COCO or YOLO"
+                    f"{path} has boxes in the {name} format: export them as VOC, COCO or YOLO, "
+                    "or move them away if the folders are classes"
                 )
