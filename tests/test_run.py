@@ -182,7 +182,8 @@ def test_restart_discards_the_run_and_nothing_else(run, tmp_path, preset):
 
 def test_a_users_method_whose_code_has_changed_does_not_resume(run, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
-    source = "from own_helper import RATE\nfrom jaxinc.classify.methods.ncm import NCM\nclass Own(NCM): ...\n"
+    source = "from own_helper import RATE\nfrom jaxinc.classify.methods.ncm import NCM\n"
+    source += "class Own(NCM): ...\n"
     (tmp_path / "own_method.py").write_text(source)
     (tmp_path / "own_helper.py").write_text("RATE = 1\n")
     results = run(method="own_method:Own")

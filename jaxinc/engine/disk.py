@@ -5,6 +5,10 @@ import os
 import zlib
 from pathlib import Path
 
+import filelock
+
+from jaxinc.errors import UserError
+
 
 def sync(path: Path) -> None:
     """Wait until a file's content, or a folder's list of names, is on the disk."""
@@ -24,6 +28,14 @@ def write_json(path: Path, value: object) -> None:
     sync(temporary)
     temporary.replace(path)
     sync(path.parent)
+
+
+def locked(path: Path, refusal: str) -> filelock.AcquireReturnProxy:
+    """Held until its block or the process ends. It never waits."""
+    try:
+        return filelock.FileLock(path).acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(refusal) from None
 
 
 def contents(folder: Path) -> list[Path]:

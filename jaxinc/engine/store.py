@@ -17,8 +17,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
-
 from jaxinc.engine import checkpoints, disk
 from jaxinc.engine.hosts import on_first
 from jaxinc.errors import UserError
@@ -96,13 +94,8 @@ class Store:
             path for path in (self._generations, *self._generations.parents) if not path.exists()
         ]
         self._generations.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self._generations / ".lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise UserError(
-                f"{self.folder} is being changed by another process: wait for it to end"
-            ) from None
-        with lock:
+        refusal = f"{self.folder} is being changed by another process: wait for it to end"
+        with disk.locked(self._generations / ".lock", refusal):
             self._locked = True
             try:
                 yield

@@ -12,9 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from jaxinc.engine.disk import is_vacant, write_json
+from jaxinc.engine.disk import is_vacant, locked, write_json
 from jaxinc.engine.hosts import on_first
 from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
@@ -82,13 +80,8 @@ class RunFolder:
     @on_first
     def claim(self) -> None:
         self.out.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.out / ".jaxinc.lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise UserError(
-                f"{self.out} is in use by another run: wait, or choose another --out"
-            ) from None
-        self._held.enter_context(lock)
+        refusal = f"{self.out} is in use by another run: wait, or choose another --out"
+        self._held.enter_context(locked(self.out / ".jaxinc.lock", refusal))
 
     @on_first
     def clear(self) -> None:
