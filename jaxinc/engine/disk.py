@@ -3,6 +3,7 @@
 import json
 import os
 import zlib
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import filelock
@@ -30,7 +31,7 @@ def write_json(path: Path, value: object) -> None:
     sync(path.parent)
 
 
-def locked(path: Path, refusal: str) -> filelock.AcquireReturnProxy:
+def locked(path: Path, refusal: str) -> AbstractContextManager[object]:
     """Held until its block or the process ends. It never waits."""
     try:
         return filelock.FileLock(path).acquire(blocking=False)

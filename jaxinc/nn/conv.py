@@ -58,7 +58,7 @@ def _thin_backward(stride: int, saved: tuple[Array, Array], grad: Array) -> tupl
             start = i % stride, j % stride, 0, i // stride, j // stride
             return lax.dynamic_slice(phases, start, (1, 1, channels, rows, columns))
 
-        windows = jax.vmap(seen_by)(*np.divmod(np.arange(size * size, dtype=np.int32), size))
+        windows = jax.vmap(seen_by)(*jnp.divmod(jnp.arange(size * size), size))
         windows = lax.optimization_barrier(windows.reshape(-1, rows * columns))
         return total + windows @ own.reshape(-1, outputs), None
 
@@ -80,7 +80,7 @@ def _patch_conv(x: Array, kernel: Array, stride: int) -> Array:
 
 
 def _patches_backward(size: int, stride: int, sides: Sides, _: None, grad: Array) -> tuple[Array]:
-    n, windows, pixels, _ = grad.shape
+    n, windows, pixels = grad.shape[:3]
 
     def read(window: np.ndarray, pixel: np.ndarray) -> Array:
         return take(grad, window * pixels + pixel, n, windows * pixels)
