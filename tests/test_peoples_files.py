@@ -100,12 +100,14 @@ def test_cvats_other_shapes_become_their_boxes(tmp_path, shape):
         "train: C:\\data\\images\\day\nval: C:\\data\\second.txt",
     ],
 )
-def test_ultralytics_yaml_says_which_folders_are_splits(tmp_path, entries):
-    files = {f"images/{folder}/a.png": BLANK for folder in ("day", "night")}
+def test_ultralytics_yaml_says_which_folders_are_splits(tmp_path, entries, caplog):
+    files = {f"images/{folder}/a.png": BLANK for folder in ("day", "night", "dusk")}
+    files["labels/dusk/a.txt"] = LINE
     files |= {"labels/day/a.txt": LINE, "labels/night/a.txt": "", "second.txt": "./night/a.png"}
     lay_out(tmp_path, files | {"data.yaml": f"{entries}\nnames: [dog, café]"})
     assert found(tmp_path) == [ONE]
     assert found(tmp_path, "validation") == [{"boxes": [], "labels": []}]
+    assert "left out 1 image in no split" in caplog.text
 
 
 def test_one_folder_given_for_training_and_validation_is_not_scored_on_itself(tmp_path):

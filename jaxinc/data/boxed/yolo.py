@@ -8,6 +8,7 @@ from jaxinc.config import parse_yaml
 from jaxinc.data.boxed.annotations import Annotation, Row
 from jaxinc.data.boxed.files import IMAGE_BYTES, SET_BYTES, Files, content, lines, start, stem
 from jaxinc.data.boxed.kitti import kitti_files
+from jaxinc.data.folders import left_out
 from jaxinc.data.images import FileImage
 from jaxinc.data.records import class_name, split_role
 from jaxinc.errors import UserError
@@ -18,7 +19,8 @@ def read_yolo(files: Files) -> dict[str, list[Annotation]]:
     paths = [path for path in texts if stem(path) in files.images]
     if not paths or kitti_files(files):
         return {}
-    names = _names(files)
+    described = _described(files)
+    names = _names(files, described)
     if names is None:
         numbers = re.compile(rb"\W*\d+( +0?\.\d+){4}\s")
         if not any("labels" in files.folders(p) or numbers.match(start(p) + b" ") for p in paths):
@@ -36,7 +38,9 @@ def read_yolo(files: Files) -> dict[str, list[Annotation]]:
     annotations += [Annotation(FileImage(p), str(p), []) for p in files.unannotated(annotations)]
     lists = [path for path in texts if split_role(path.stem) and path not in paths]
     splits = files.divide(annotations, dict.fromkeys(lists, files.root))
-    return splits if len(splits) > 1 else _declared(files, annotations) or splits
+    if len(splits) > 1:
+        return splits
+    return _declared(files, next(iter(described.values()), {}), annotations) or splits
 
 
 def _described(files: Files) -> dict[Path, dict[str, Any]]:
@@ -46,12 +50,13 @@ def _described(files: Files) -> dict[Path, dict[str, Any]]:
     return {path: one for path, one in parsed.items() if isinstance(one, dict) and "names" in one}
 
 
-def _declared(files: Files, annotations: list[Annotation]) -> dict[str, list[Annotation]]:
+def _declared(
+    files: Files, described: dict[str, Any], annotations: list[Annotation]
+) -> dict[str, list[Annotation]]:
     """The splits of a `data.yaml`, for folders and lists that are not named after them.
 
     Its paths are often another machine's, so only their ends are compared with those found here.
     """
-    described = next(iter(_described(files).values()), {})
     holders: dict[Path, list[Annotation]] = {}
     for annotation in annotations:
         for folder in Path(annotation.image.name).relative_to(files.root).parents:
@@ -79,12 +84,15 @@ def _declared(files: Files, annotations: list[Annotation]) -> dict[str, list[Ann
         ]
     if not (splits["train"] and splits["val"]) or splits["train"] == splits["val"]:
         return {}  # one folder given for both has no splits: scoring on it would be a leak
+    taken = {one.image.name for split in splits.values() for one in split}
+    spare = [Path(one.image.name) for one in annotations if one.image.name not in taken]
+    left_out(spare, "image", "in no split")
     return {name: split for name, split in splits.items() if split}
 
 
-def _names(files: Files) -> dict[str, str] | None:
+def _names(files: Files, described: dict[Path, dict[str, Any]]) -> dict[str, str] | None:
     """Each class's name, by its number as text."""
-    listed: dict[Path, Any] = {path: one["names"] for path, one in _described(files).items()}
+    listed: dict[Path, Any] = {path: one["names"] for path, one in described.items()}
     for path in files.named(".names", ".labels", ".txt"):
         if path.suffix.lower() != ".txt" or path.name == "classes.txt":
             listed[path] = [line for _, line in lines(path)]
