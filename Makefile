@@ -16,7 +16,7 @@ $(UV):
 .venv/.installed: pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing .venv
 	$(UV) pip install --quiet --python .venv --editable '.[render]' --group dev
-	$(BIN)/python -c 'import jaxinc.api, jaxinc.cli'
+	$(BIN)/python -c 'import jaxinc.api, jaxinc.cli, jaxinc.running'
 	touch $@
 
 demo: install

@@ -8,6 +8,7 @@ from jaxinc.errors import UserError
 if TYPE_CHECKING:
     from jaxinc.api import (
         evaluate,
+        export,
         forget,
         inspect,
         learn,
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
         load,
         predict,
         rename,
-        run,
         undo,
     )
     from jaxinc.classify.api import Evaluation, Learned, Prediction
@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     from jaxinc.detect.api import Detected, Detection, LearnedTask, TaskEvaluation
     from jaxinc.progress import show_progress
     from jaxinc.rendering import Rendered, render
+    from jaxinc.running import Report, report, run, sweep
 
+__version__ = "0.1.0"
 __all__ = [
     "Detected",
     "Detection",
@@ -33,9 +35,11 @@ __all__ = [
     "LearnedTask",
     "Prediction",
     "Rendered",
+    "Report",
     "TaskEvaluation",
     "UserError",
     "evaluate",
+    "export",
     "forget",
     "inspect",
     "learn",
@@ -45,14 +49,17 @@ __all__ = [
     "presets",
     "rename",
     "render",
+    "report",
     "run",
     "run_demo",
     "show_progress",
+    "sweep",
     "undo",
 ]
 _HOMES = {  # of what is not in `api`
     **dict.fromkeys(("Evaluation", "Learned", "Prediction"), "classify.api"),
     **dict.fromkeys(("Detected", "Detection", "LearnedTask", "TaskEvaluation"), "detect.api"),
+    **dict.fromkeys(("Report", "report", "run", "sweep"), "running"),
     "Rendered": "rendering",
     "presets": "configs",
     "render": "rendering",

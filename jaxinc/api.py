@@ -1,34 +1,25 @@
-"""What the commands do, as functions. On a mistake each raises `UserError` and changes nothing."""
+"""The commands on models, as functions. On a mistake each raises `UserError`, changing nothing."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from jaxinc.classify import api as labels
-from jaxinc.classify import methods as label_methods
 from jaxinc.classify import storage as classifiers
 from jaxinc.classify.model import Model
-from jaxinc.classify.teaching import settings_for
-from jaxinc.classify.trial import ClassificationTrial
-from jaxinc.config import merge, suggest
-from jaxinc.configs import load_preset
 from jaxinc.data.records import BoxedDataset, Dataset
 from jaxinc.data.sources import Data, PathLike, Pictures, open_dataset, open_images
-from jaxinc.data.streams import Stream
 from jaxinc.detect import api as boxes
-from jaxinc.detect import methods as box_methods
 from jaxinc.detect import storage as detectors
+from jaxinc.detect.coco_results import CocoResults
+from jaxinc.detect.inference import MIN_SCORE
 from jaxinc.detect.model import Detector
-from jaxinc.detect.trial import DetectionTrial
 from jaxinc.drawing import save_drawing
-from jaxinc.engine.cluster import join
+from jaxinc.engine.disk import require_ours, write_bytes
 from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
-from jaxinc.experiment.folder import Results, require_own
-from jaxinc.experiment.loop import run_experiment
+from jaxinc.experiment.folder import require_own
 
 
 def _detects(store: Store) -> bool:
@@ -59,10 +50,16 @@ def _other_kind(dataset: Dataset | BoxedDataset) -> UserError:
     return UserError(f"{dataset.name} has {has}, but the model is a {kind}: use another model")
 
 
-def _only_for_boxes(**options: str | None) -> None:
+def _only_for_boxes(**options: object) -> None:
     for name, value in options.items():
         if value is not None:
-            raise UserError(f"--{name} is for detection: drop it")
+            raise UserError(f"--{name.replace('_', '-')} is for detection: drop it")
+
+
+def _least_score(min_score: float | None, default: float) -> float:
+    if not 0 <= (min_score or 0) <= 1:
+        raise UserError(f"--min-score {min_score} is not a fraction: give a value from 0 to 1")
+    return default if min_score is None else float(min_score)
 
 
 def learn(
@@ -106,20 +103,28 @@ def predict(
     min_score: float | None = None,
     draw: PathLike | None = None,
     task: str | None = None,
+    coco: PathLike | None = None,
+    coco_ids: PathLike | None = None,
 ) -> list[labels.Prediction] | list[boxes.Detected]:
-    """Labels or boxes for a file, a folder, an array or a PIL image, or a sequence of them."""
-    if not 0 <= (min_score or 0) <= 1:
-        raise UserError(f"--min-score {min_score} is not a fraction: give a value from 0 to 1")
-    loaded, pictures = _loaded(model), open_images(images)
+    """Labels or boxes for a file, a folder, an array or a PIL image, or a sequence of them.
+
+    `coco` also gets the boxes as COCO results, under the ids of the annotation file `coco_ids`.
+    AP needs the weak boxes too, so only a `min_score` that you give holds for that file.
+    """
+    if coco_ids is not None and coco is None:
+        raise UserError("--coco-ids numbers a file of results: name that with --coco")
+    least, loaded, pictures = _least_score(min_score, 0), _loaded(model), open_images(images)
+    results: list[labels.Prediction] | list[boxes.Detected]
     if isinstance(loaded, Model):
-        _only_for_boxes(task=task)
-    elif task is not None:
-        loaded = replace(loaded, tasks=(loaded.task(task),))
-    results = (
-        boxes.predict(loaded, pictures, boxes.MIN_SCORE if min_score is None else min_score)
-        if isinstance(loaded, Detector)
-        else labels.predict(loaded, pictures, min_score or 0)
-    )
+        _only_for_boxes(task=task, coco=coco)
+        results = labels.predict(loaded, pictures, least)
+    elif coco is None:
+        results = boxes.predict(loaded.only(task), pictures, _least_score(min_score, MIN_SCORE))
+    else:
+        loaded, ids = loaded.only(task), None if coco_ids is None else Path(coco_ids)
+        file = CocoResults(Path(coco), ids, [one.name for one in pictures], loaded.classes)
+        file.write(found := boxes.predict(loaded, pictures, least))
+        results = [row.above(_least_score(min_score, MIN_SCORE)) for row in found]
     if draw is not None:
         Path(draw).mkdir(parents=True, exist_ok=True)
         for picture, result in zip(pictures, results, strict=True):
@@ -197,45 +202,22 @@ def forget(model: PathLike, name: str, *, task: str | None = None) -> None:
         classifiers.save(store, smaller, generation)
 
 
-def run(
-    preset: PathLike,
-    data: Data | Sequence[Data],
+def export(
+    model: Model | Detector | PathLike,
     out: PathLike,
     *,
-    method: str | None = None,
-    split: str | None = None,
-    settings: Mapping[str, Any] | None = None,
-    restart: bool = False,
-    coordinator: str | None = None,
-    processes: int | None = None,
-    process_id: int | None = None,
-) -> Results:
-    """Run or resume the experiment of a preset or a YAML file; return what results.json holds.
+    min_score: float | None = None,
+    task: str | None = None,
+) -> None:
+    """Write an ONNX file that takes pixels and answers as `predict` does. It holds no exemplar."""
+    from jaxinc.exporting.classifier import classifier_file  # ONNX is slow to import
+    from jaxinc.exporting.detector import detector_file
 
-    For detection, `data` may be a list with a data set for each task. With `coordinator`,
-    `processes` and `process_id`, or under Slurm or on a TPU pod, all processes make the same call.
-    """
-    join(coordinator, processes, process_id)
-    chosen = load_preset(preset)
-    known = label_methods.METHODS | box_methods.METHODS
-    for key in chosen.methods:
-        if key not in known and ":" not in key:
-            raise UserError(f"{preset}: methods.{key} is not a method: {suggest(key, known)}")
-    whole = str, os.PathLike, tuple, Mapping
-    several = isinstance(data, list) and data and all(isinstance(one, whole) for one in data)
-    sources: Any = data if several else [data]
-    first, *_ = datasets = list(map(open_dataset, sources))
-    default = label_methods.DEFAULT if isinstance(first, Dataset) else box_methods.DEFAULT
-    name = method or chosen.method or default
-    values = merge(chosen.settings, chosen.methods.get(name, {}))
-
-    boxed = [dataset for dataset in datasets if isinstance(dataset, BoxedDataset)]
-    if len(boxed) == len(datasets):
-        tasks = DetectionTrial(name, values, settings or {}, boxed, split)
-        return run_experiment(tasks, Path(out), restart)
-    if len(datasets) > 1 or not isinstance(first, Dataset):
-        raise UserError("only detection has several data sets: pass --data once, or all with boxes")
-    recipe, values = label_methods.find_method(name), merge(values, settings or {})
-    stream = Stream.parse(values.pop("stream", {}), prefix="stream.")
-    trial = ClassificationTrial(name, recipe, settings_for(recipe, values), stream, first, split)
-    return run_experiment(trial, Path(out), restart)
+    least = _least_score(min_score, MIN_SCORE)
+    require_ours(Path(out), rb"(?s)\A\x08.\x12\x06jaxinc", "export")  # its producer's name
+    if isinstance(loaded := _loaded(model), Detector):
+        content = detector_file(loaded.only(task), least)
+    else:
+        _only_for_boxes(task=task, min_score=min_score)
+        content = classifier_file(loaded)
+    write_bytes(Path(out), content)

@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -27,6 +28,37 @@ def real_data():
     if not os.environ.get("JAXINC_TEST_DATA"):
         pytest.skip("JAXINC_TEST_DATA is not set")
     return Path(os.environ["JAXINC_TEST_DATA"]).absolute()
+
+
+@pytest.fixture(autouse=True)
+def _reports_where_marked(request, monkeypatch):
+    """Drawing one takes longer than a tiny run does."""
+    if not request.node.get_closest_marker("reports"):
+        monkeypatch.setattr("jaxinc.experiment.folder.RunFolder.report", lambda *_: None)
+
+
+@pytest.fixture
+def browser():
+    """Opens a file in Chromium. The page must load without an error, and ask for nothing else."""
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium")) and not os.environ.get("JAXINC_TEST_DATA"):
+        pytest.skip("chromium is not installed")
+    with sync_playwright() as playwright:
+        chromium, unwanted = playwright.chromium.launch(executable_path=program), []
+
+        def opened(path):
+            page, address = chromium.new_page(offline=True), Path(path).absolute().as_uri()
+            page.on("request", lambda r: r.url == address or unwanted.append(r.url))
+            for event in "console", "pageerror", "dialog":
+                page.on(event, lambda problem: unwanted.append(problem))
+            page.goto(address)
+            assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+            return page
+
+        yield opened
+        chromium.close()
+    assert not unwanted
 
 
 @pytest.fixture

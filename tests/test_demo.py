@@ -1,3 +1,6 @@
+from functools import partial
+from pathlib import Path
+
 import toy
 
 import jaxinc
@@ -7,10 +10,11 @@ from jaxinc.demo import SAMPLE
 def test_the_demo_compares_two_methods_and_resumes(cli, monkeypatch):
     real = jaxinc.run_demo
     settings = toy.SETTINGS | {"memory": 40, "epochs": 1}
-    monkeypatch.setattr(jaxinc, "run_demo", lambda out: real(out, settings=settings), raising=False)
+    monkeypatch.setattr(jaxinc, "run_demo", partial(real, settings=settings), raising=False)
     printed = cli("demo")
     (row,) = [line.split()[2:] for line in printed.splitlines() if "all toys" in line]
     icarl, finetune = (float(cell.removesuffix("%")) for cell in row)
     assert icarl > finetune + 10 and cli("demo") == printed
     assert len(jaxinc.inspect("runs/demo/crib-sample")["classes"]) == 8
+    assert ">finetune</h2>" in Path("runs/demo/report.html").read_text("utf-8")
     assert SAMPLE.stat().st_size < 5_000_000

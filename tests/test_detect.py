@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import deployed
 import jax
 import numpy as np
 import PIL.Image
@@ -11,6 +12,8 @@ import pytest
 import shapes
 import toy
 import yaml
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 from toy import Killed, kill_at
 
 import jaxinc
@@ -83,6 +86,104 @@ def test_predict_gives_and_draws_boxes_in_the_images_own_pixels(home, cli, tmp_p
     assert [one.label for one in warm.detections] == [
         one.label for one in alone.detections if one.task == "warm"
     ]
+
+
+def assert_export_agrees(model, images, folder, **options):
+    session, facts = deployed.exported(model, folder, **options)
+    rows = jaxinc.predict(model, images, **options)
+    for image, row in zip(images, rows, strict=True):
+        boxes, scores, labels, tasks = session.run(None, {"image": image})
+        names = [
+            (facts["tasks"][t], facts["classes"][c]) for t, c in zip(tasks, labels, strict=True)
+        ]
+        assert sorted(names) == sorted((one.task, one.label) for one in row.detections)
+        assert (np.diff(scores) <= 0).all()
+        for one in row.detections:  # scores that all but tie may swap places
+            close = (abs(boxes - one.box).max(1) < 0.5) & (abs(scores - one.score) < 0.005)
+            assert (one.task, one.label) in [names[index] for index in np.flatnonzero(close)]
+    return sum(len(row.detections) for row in rows)
+
+
+def test_an_export_finds_the_same_boxes(home, tmp_path, cli):
+    images, _ = shapes.scenes([*WARM, *COOL], 6, seed=5)
+    images += [images[0][:71], np.full((5, 5, 3), 125, np.uint8), np.tile(images[1], (5, 1, 1))]
+    model = jaxinc.load(home / "two")
+    assert assert_export_agrees(model, images, tmp_path) > 10
+    assert assert_export_agrees(model, images[:6], tmp_path, min_score=0) > 50
+    assert assert_export_agrees(model, images[:6], tmp_path, min_score=1) == 0
+    assert assert_export_agrees(model, images[:2], tmp_path, task="warm") > 0
+    twins = replace(model, tasks=(model.tasks[0], replace(model.tasks[0], name="big", scale=72)))
+    assert assert_export_agrees(twins, images[:6], tmp_path) > 4
+
+    cli("export", home / "two", "--out", "two.onnx")
+    photo = home / "cool/test/1-0.png"
+    assert deployed.example("deploy", "two.onnx", photo) == (
+        cli("predict", home / "two", photo).splitlines()
+    )
+
+
+def test_an_export_finds_the_same_boxes_in_photos(home, tmp_path, real_data):
+    photos = open_images(real_data / "voc100/images")
+    images = [photo.resized(*photo.size) for photo in photos if photo.size == (500, 375)][:8]
+    assert assert_export_agrees(jaxinc.load(home / "two"), images, tmp_path, min_score=0.1) > 8
+
+
+def test_pycocotools_scores_the_results_file_as_eval_does(home, cli, tmp_path):
+    ids, coco = {"green": 3, "blue": 17}, {"info": {}, "images": [], "annotations": []}
+    coco["categories"] = [{"id": number, "name": name} for name, number in ids.items()]
+    for row, (image, target) in enumerate(zip(*shapes.scenes(COOL, 6, seed=3), strict=True)):
+        shapes.write(f"data/{row}.png", image)
+        coco["images"].append({"id": 50 - row, "file_name": f"{row}.png"})
+        for (x1, y1, x2, y2), name in zip(target["boxes"], target["labels"], strict=True):
+            box = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1), "iscrowd": 0}
+            own = {
+                "id": len(coco["annotations"]) + 1,
+                "image_id": 50 - row,
+                "category_id": ids[name],
+            }
+            coco["annotations"].append(box | own)
+    shapes.write("data/truth.json", coco)
+    command = "predict", home / "two", "data"
+    assert cli(*command, "--coco", "found.json") == cli(*command)
+    rows = json.loads((tmp_path / "found.json").read_text())
+    assert {row["category_id"] for row in rows} >= {*COOL} and rows[0]["image_id"] == "data/0.png"
+    assert min(row["score"] for row in rows) < 0.1
+
+    numbered = "--coco", "found.json", "--coco-ids", "data/truth.json"
+    cli(*command, *numbered)
+    scorer = COCOeval(truth := COCO("data/truth.json"), truth.loadRes("found.json"), "bbox")
+    scorer.evaluate(), scorer.accumulate(), scorer.summarize()
+    expected = jaxinc.evaluate(home / "two", "data", ap="coco").map
+    assert scorer.stats[0] == pytest.approx(expected) and expected > 0.1
+    cli(*command)  # takes what pycocotools printed
+
+    before = toy.contents(tmp_path)
+    assert "exists" in cli(*command, "--coco", "data/truth.json", code=2)
+    assert "does not list" in cli(*command, home / "cool", *numbered, code=2)
+    assert "one id" in cli(*command, "data/0.png", *numbered, code=2)
+    assert "none of the model's" in cli(*command, "--task", "warm", *numbered, code=2)
+    assert toy.contents(tmp_path) == before
+
+
+@pytest.mark.reports
+def test_a_report_shows_detections_attention_and_exemplars(home, tmp_path, browser):
+    data, settings = [home / "warm", home / "cool"], {"start": home / "one", "memory": 20}
+    results = jaxinc.run(home / "tiny.yaml", data, tmp_path, method="afd", settings=settings)
+    page = browser(tmp_path / "report.html")
+    for task, count in ("warm", 2), ("cool", 1):
+        assert page.get_by_alt_text(f"{task}: detections").count() == count
+        for shows in "bottom-up", "top-down", "exemplars":
+            assert page.get_by_alt_text(f"{task}: {shows}").is_visible()
+    assert f"{100 * results['tasks']['cool']:.1f}" in page.inner_text("#summary")
+    assert (tmp_path / "report-files/1-forgetting.png").exists()
+
+    first = open_dataset(home / "warm").select("test")[0]
+    index = results["steps"][0]["pictures"].index({"shows": "top-down", "of": "warm"})
+    red = np.asarray(PIL.Image.open(tmp_path / f".pictures/1-{index}.jpg"))[:, :240, 0]
+    inside = np.zeros(red.shape, bool)
+    for x1, y1, x2, y2 in (first.boxes * 240 / 96).astype(int):
+        inside[y1:y2, x1:x2] = True
+    assert red[inside].mean() > red[~inside].mean() + 50
 
 
 def test_two_tasks_give_one_box_for_an_object():

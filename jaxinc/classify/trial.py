@@ -19,13 +19,14 @@ from jaxinc.classify.settings import Settings
 from jaxinc.classify.teaching import teach
 from jaxinc.data.holdout import divide, from_each_class
 from jaxinc.data.images import Image
-from jaxinc.data.loading import digests, distinct, resident, verify
+from jaxinc.data.loading import digests, distinct, resident, source, verify
 from jaxinc.data.records import Dataset, Example, by_class
 from jaxinc.data.streams import Stream
+from jaxinc.drawing import Illustration
 from jaxinc.engine.lesson import code_of
 from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
-from jaxinc.metrics.accuracy import per_class_accuracy
+from jaxinc.metrics.accuracy import confusions, per_class_accuracy
 from jaxinc.metrics.matching import match_labels
 from jaxinc.progress import log
 from jaxinc.text import plural
@@ -46,9 +47,11 @@ class ClassificationTrial:
         self.name, self.method, self.settings, self.stream = name, method, settings, stream
         if split and stream.validation:
             raise UserError("--split and stream.validation both say what to score on: drop one")
+        offered = distinct(dataset.select(None, "train"))
+        self.source = source([dataset.title], (example.image.digest for example in offered))
         train, test, self.scored_on = divide(
             dataset,
-            distinct(dataset.select(None, "train")),
+            offered,
             split,
             from_each_class,
             holdout=stream.holdout,
@@ -156,10 +159,19 @@ class ClassificationTrial:
             self._features.extend(batches)
             batches = iter(self._features)
         labels = [label for batch in batches for label, _ in self.model.classify(batch)]
-        if not self.stream.unsupervised:
-            return per_class_accuracy(truth, labels)
-        self._matching = match_labels(truth, labels)
-        return per_class_accuracy(truth, [self._matching.get(label) for label in labels])
+        if self.stream.unsupervised:
+            self._matching = match_labels(truth, labels)
+            labels = [self._matching.get(label, "") for label in labels]
+        self._confusions = confusions(truth, labels)
+        return per_class_accuracy(truth, labels)
+
+    def illustrate(self) -> list[Illustration]:
+        """At the end, each class's first exemplars."""
+        kept = self.model.memory if self.model.steps == len(self.steps) else {}
+        return [
+            Illustration("exemplars", name, [image.pixels(48) for image in images[:10]])
+            for name, images in kept.items()
+        ]
 
     def describe_step(self) -> dict[str, Any]:
         counts = {"unique_seen": len(self._seen()), "learner_count": len(self.model.classes)}
@@ -171,6 +183,7 @@ class ClassificationTrial:
             "classifier": self.model.classifier.kind,
             "scored_on": self.scored_on,
             "trained_on": self._trained_on,
+            "confusions": self._confusions,
         }
         if self.stream.unsupervised:
             facts["matching"] = self._matching

@@ -41,6 +41,14 @@ Method = Annotated[
 Split = Annotated[str | None, typer.Option(help="Take this split of the data instead.")]
 Task = Annotated[str | None, typer.Option(metavar="NAME", help="A detector's task.")]
 Restart = Annotated[bool, typer.Option("--restart", help="Discard what --out holds so far.")]
+Preset = Annotated[str, typer.Argument(metavar="PRESET_OR_YAML")]
+Datasets = Annotated[list[str], typer.Option(help=f"{_DATA} For boxes, one for each task.")]
+ScoredSplit = Annotated[str | None, typer.Option(help="Score on this split instead.")]
+Coordinator = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Where process 0 listens.")
+]
+Processes = Annotated[int | None, typer.Option(help="How many share the run.")]
+ProcessId = Annotated[int | None, typer.Option(help="This one's number, from 0.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 
 
@@ -59,10 +67,11 @@ def demo(
     out: Annotated[str, typer.Option(metavar="RUN", help="The folder for the results.")] = (
         "runs/demo"
     ),
+    restart: Restart = False,
 ) -> None:
     """Learn a small sample of rendered toys with iCaRL and with a learner that forgets."""
     with jaxinc.show_progress():
-        runs = jaxinc.run_demo(out)
+        runs = jaxinc.run_demo(out, restart=restart)
     toys = next(iter(runs.values()))["classes"]
     rows: dict[str, list[str]] = {"": list(runs)}
     for slot, toy in enumerate(toys):
@@ -71,7 +80,7 @@ def demo(
         rows[title] = [percent(results[key]) for results in runs.values()]
     say("Accuracy on new views after the last exposure, the toys in the order that they came:")
     table({title: "".join(f"{cell:>10}" for cell in row) for title, row in rows.items()}, "  ")
-    say(f"The frames, results and models are in {out}.")
+    say(f"Open {os.path.join(out, 'report.html')}. The frames, results and models lie beside it.")
 
 
 @app.command()
@@ -111,10 +120,18 @@ def predict(
         str | None, typer.Option(metavar="DIR", help="Draw the results on copies of the images.")
     ] = None,
     task: Task = None,
+    coco: Annotated[
+        str | None, typer.Option(metavar="FILE.json", help="Also write the boxes as COCO results.")
+    ] = None,
+    coco_ids: Annotated[
+        str | None, typer.Option(metavar="ANNOTATIONS", help="The COCO file whose ids they take.")
+    ] = None,
 ) -> None:
     """Label images, or find the objects in them."""
     with jaxinc.show_progress():
-        predictions = jaxinc.predict(model, images, min_score=min_score, draw=draw, task=task)
+        predictions = jaxinc.predict(
+            model, images, min_score=min_score, draw=draw, task=task, coco=coco, coco_ids=coco_ids
+        )
     for row in predictions:
         if as_json:
             print(json.dumps(asdict(row)))
@@ -141,20 +158,32 @@ def evaluate(
 
 
 @app.command()
+def export(
+    model: Model,
+    out: Annotated[str, typer.Option(metavar="FILE.onnx")],
+    min_score: Annotated[
+        float | None, typer.Option(help="A detector gives no box under this score: 0.3.")
+    ] = None,
+    task: Task = None,
+) -> None:
+    """Write MODEL as an ONNX file that runs without jaxinc or JAX, and holds no exemplars."""
+    jaxinc.export(model, out, min_score=min_score, task=task)
+    say(f"{out}: {os.path.getsize(out) / 1e6:.1f} MB")
+
+
+@app.command()
 def run(
-    preset: Annotated[str, typer.Argument(metavar="PRESET_OR_YAML")],
-    data: Annotated[list[str], typer.Option(help=f"{_DATA} For boxes, one for each task.")],
+    preset: Preset,
+    data: Datasets,
     out: Annotated[str, typer.Option(metavar="RUN", help="The folder for the results.")],
     assignments: Assignments = None,
     method: Method = None,
     seed: Annotated[int | None, typer.Option(help="Decides the stream and the training.")] = None,
-    split: Annotated[str | None, typer.Option(help="Score on this split instead.")] = None,
+    split: ScoredSplit = None,
     restart: Restart = False,
-    coordinator: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Where process 0 listens.")
-    ] = None,
-    processes: Annotated[int | None, typer.Option(help="How many share the run.")] = None,
-    process_id: Annotated[int | None, typer.Option(help="This one's number, from 0.")] = None,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
 ) -> None:
     """Run a whole experiment. The same command again resumes it."""
     settings = _settings(assignments, method) | ({} if seed is None else {"seed": seed})
@@ -171,7 +200,58 @@ def run(
             processes=processes,
             process_id=process_id,
         )
-    output.results(results, os.path.join(out, "results.json"))
+    output.results(results, out)
+
+
+@app.command()
+def sweep(
+    preset: Preset,
+    data: Datasets,
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder for the runs.")],
+    assignments: Assignments = None,
+    methods: Annotated[str, typer.Option(metavar="M,M", help="By default the preset's.")] = "",
+    seeds: Annotated[str, typer.Option(metavar="N,N", help="A run for each.")] = "0,1,2",
+    vary: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=A,B", help="A run for each value.")
+    ] = None,
+    split: ScoredSplit = None,
+    restart: Restart = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
+) -> None:
+    """Run several methods and seeds, and compare them. The same command again resumes it."""
+    if not all(seed.strip().isdecimal() for seed in seeds.split(",")):
+        raise jaxinc.UserError(f"--seeds {seeds} is no list of numbers: write it as 0,1,2")
+    lists = [one.replace("=", "=[", 1) + "]" * ("=" in one) for one in vary or []]
+    with jaxinc.show_progress():
+        done = jaxinc.sweep(
+            preset,
+            data,
+            out,
+            methods=methods.replace(",", " ").split(),
+            seeds=list(map(int, seeds.split(","))),
+            vary=_settings(lists),
+            split=split,
+            settings=_settings(assignments, methods),
+            restart=restart,
+            coordinator=coordinator,
+            processes=processes,
+            process_id=process_id,
+        )
+    output.report(done)
+
+
+@app.command()
+def report(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs, or folders of them.")],
+    out: Annotated[str, typer.Option(metavar="FILE.html")],
+    images: Annotated[bool, typer.Option(help="Show exemplars and test images.")] = True,
+) -> None:
+    """Compare runs on one page, with its figures as PNG and its tables as CSV beside it."""
+    with jaxinc.show_progress():
+        done = jaxinc.report(runs, out, images=images)
+    output.report(done)
 
 
 @app.command()

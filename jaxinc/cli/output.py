@@ -1,11 +1,12 @@
 """The API's results as lines for people."""
 
 import json
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import jaxinc
-from jaxinc.text import percent, plural, printable
+from jaxinc.text import percent, plural, points, printable
 
 
 def say(line: str) -> None:
@@ -82,7 +83,7 @@ def evaluation(result: "jaxinc.Evaluation | jaxinc.TaskEvaluation") -> None:
         )
 
 
-def results(run: Mapping[str, Any], path: str) -> None:
+def results(run: Mapping[str, Any], folder: str) -> None:
     boxes = "tasks" in run
     metric, steps = "mAP" if boxes else "accuracy", plural(len(run["steps"]), "step")
     kind = f"{run['ap_kind']} AP" if boxes else f"{run['classifier']} classifier"
@@ -107,4 +108,17 @@ def results(run: Mapping[str, Any], path: str) -> None:
         rows["objects"] = counts.format(**run["steps"][-1])
     if best := run.get("calibration"):
         rows["calibration"] = "threshold={threshold:.4f}, with an F1 of {f1:.2f}".format(**best)
-    table(rows | {"results": path}, "  ")
+    files = {"results": "results.json", "report": "report.html"}
+    table(rows | {title: os.path.join(folder, name) for title, name in files.items()}, "  ")
+
+
+def report(done: "jaxinc.Report") -> None:
+    titles = [key for key in done.summary[0] if f"{key}, deviation" in done.summary[0]]
+    lines = [["in %", "seeds", *titles]]
+    for row in done.summary:
+        scores = (points(row[title], row[f"{title}, deviation"]) for title in titles)
+        lines.append([row["run"], row["seeds"], *scores])
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        say("  ".join(map(str.ljust, line, widths)).rstrip())
+    say(f"report: {done.page}")

@@ -16,13 +16,14 @@ _SUFFIXES = {
 }
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 IMAGE_FOLDERS = {"images", "jpegimages", "image_2"}  # of data with boxes
+REPORT_LIST = ".jaxinc-report"  # marks a report's figures, which are no data
 
 _Tree = dict[str, list[Path]]  # a folder's subfolders, each with all the images below it
 
 
 def walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """The files below `folder` in sorted order, without the litter of operating systems."""
-    if folder.resolve() in ancestors:  # a link back up the tree
+    if folder.resolve() in ancestors or (folder / REPORT_LIST).exists():  # a link may lead back up
         return
     ancestors |= {folder.resolve()}
     for path in sorted(folder.iterdir(), key=lambda path: class_name(path.name)):

@@ -30,6 +30,11 @@ def threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="jaxinc-decode")
 
 
+def draft_size(width: int, height: int) -> tuple[int, int]:
+    """A large JPEG decodes faster at a fraction of its size, which Pillow keeps above this."""
+    return (2 * max(width, height),) * 2
+
+
 class Image(ABC):
     name: str  # for messages and predictions
 
@@ -94,7 +99,7 @@ class EncodedImage(Picture):
 
     def resized(self, width: int, height: int) -> np.ndarray:
         with self._opened() as picture:
-            picture.draft(None, (2 * max(width, height),) * 2)  # a large JPEG decodes smaller
+            picture.draft(None, draft_size(width, height))
             return _stretch(_upright_rgb(picture, self.name), width, height)
 
     @contextmanager

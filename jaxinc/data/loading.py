@@ -1,5 +1,6 @@
 """Many images at once: checked, hashed and decoded in parallel, in bounded memory."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Self, TypeVar
 
@@ -96,3 +97,9 @@ def distinct(examples: Sequence[Example]) -> list[Example]:
     if copies := sum(e.image.digest not in clashes for e in examples) - len(kept):
         log.info("left out %s within a class", plural(copies, "duplicate"))
     return kept
+
+
+def source(titles: Iterable[str], images: Iterable[bytes]) -> dict[str, str]:
+    """Identifies a run's data by its images' digests, however a seed orders or divides them."""
+    content = b"".join(sorted(set(images)))
+    return {"name": " + ".join(titles), "hash": hashlib.sha256(content).hexdigest()}

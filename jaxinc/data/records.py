@@ -1,5 +1,6 @@
 """What every reader returns: lists of labelled images or of boxed images, by split."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -148,6 +149,11 @@ class Splits(Generic[Record]):
     name: str
     format: str
     splits: Mapping[str, Sequence[Record]]  # may read a split only when it is asked for
+
+    @property
+    def title(self) -> str:
+        """Its name without the folders above it."""
+        return class_name(os.path.basename(os.path.abspath(self.name.removeprefix("tfds:"))))
 
     def find(self, *roles: str) -> str | None:
         """The name of the split that has the first of these roles to be present and labelled."""

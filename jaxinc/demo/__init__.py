@@ -3,27 +3,31 @@
 import os
 import shutil
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jaxinc.api import run
 from jaxinc.engine.disk import is_vacant
 from jaxinc.errors import UserError
-from jaxinc.experiment.folder import Results
+from jaxinc.experiment.folder import REPORT, Results
+from jaxinc.reporting.files import Destination
+from jaxinc.running import report, run
 
 SAMPLE = Path(__file__).with_name("crib-sample.zip")
 METHODS = "icarl-nd", "finetune"
 
 
 def run_demo(
-    out: str | os.PathLike[str], *, settings: Mapping[str, Any] | None = None
+    out: str | os.PathLike[str], *, settings: Mapping[str, Any] | None = None, restart: bool = False
 ) -> dict[str, Results]:
-    """Unpack the sample in `out`, and run or resume each method in a folder beside it."""
+    """Unpack the sample in `out`, run or resume each method beside it, and write their report."""
     folder = Path(out)
-    if not is_vacant(folder, SAMPLE.stem, *METHODS):
+    data, page = folder / SAMPLE.stem, Destination(folder / REPORT)
+    if not is_vacant(folder, data.name, *METHODS, REPORT, page.folder.name):
         raise UserError(f"{out} exists and is not a demo: choose another --out")
-    shutil.unpack_archive(SAMPLE, folder / SAMPLE.stem)
-    return {
-        name: run("small/demo", folder / SAMPLE.stem, folder / name, method=name, settings=settings)
-        for name in METHODS
-    }
+    page.check()
+    shutil.unpack_archive(SAMPLE, data)
+    learn = partial(run, "small/demo", data, settings=settings, restart=restart)
+    runs = {name: learn(folder / name, method=name) for name in METHODS}
+    report([folder / name for name in METHODS], page.page)
+    return runs

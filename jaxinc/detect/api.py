@@ -12,11 +12,10 @@ from jaxinc.data.images import Picture
 from jaxinc.data.loading import digests, verify
 from jaxinc.data.records import BoxedDataset, box_classes, class_name
 from jaxinc.detect import storage
-from jaxinc.detect.inference import detect, limits
+from jaxinc.detect.inference import MIN_SCORE, detect, limits
 from jaxinc.detect.methods import DEFAULT, find_method
 from jaxinc.detect.model import Detector, Task
 from jaxinc.detect.network import initial_backbone
-from jaxinc.detect.protocol import default_name
 from jaxinc.detect.settings import FIXED
 from jaxinc.detect.teaching import Material, boxes_digest, distinct, settings_for, teach
 from jaxinc.engine.lesson import keep_method, keep_settings, scratch_for
@@ -24,8 +23,6 @@ from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
 from jaxinc.metrics.precision import average_precisions, overlaps
 from jaxinc.progress import log
-
-MIN_SCORE = 0.3
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,9 @@ class Detected:
     image: str
     detections: list[Detection]  # the best first
 
+    def above(self, score: float) -> "Detected":
+        return replace(self, detections=[one for one in self.detections if one.score >= score])
+
 
 @dataclass(frozen=True)
 class TaskEvaluation:
@@ -79,7 +79,7 @@ def learn(
     settings = settings_for(recipe, old.settings.model_dump() if old else {}, overrides)
     if old:
         keep_settings(store, old.settings, settings, FIXED)
-    name = default_name(dataset) if task is None else class_name(task)
+    name = dataset.title if task is None else class_name(task)
     if not name.strip() or (task is None and dataset.format == "arrays"):
         raise UserError("the task has no name: pass one as --task, or task= in Python")
     images = distinct(dataset.select(split, "train"))

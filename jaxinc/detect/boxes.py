@@ -11,7 +11,7 @@ STRIDE = 16  # pixels to a cell of the backbone's map
 RATIOS = 0.5, 1.0, 2.0  # of an anchor's height to its width
 
 _TINY = 1e-6
-_MOST_GROWTH = math.log(1000 / 16)
+MOST_GROWTH = math.log(1000 / 16)
 
 Weights = tuple[float, float]  # of the centre's shift and of the sides' growth
 
@@ -53,7 +53,7 @@ def encode(boxes: Array, references: Array, weights: Weights = (1, 1)) -> Array:
 def decode(deltas: Array, references: Array, weights: Weights = (1, 1)) -> Array:
     origin, unit = _centre_and_sides(references)
     centre = origin + unit * deltas[..., :2] / weights[0]
-    half = unit * jnp.exp(jnp.minimum(deltas[..., 2:] / weights[1], _MOST_GROWTH)) / 2
+    half = unit * jnp.exp(jnp.minimum(deltas[..., 2:] / weights[1], MOST_GROWTH)) / 2
     return jnp.concatenate([centre - half, centre + half], -1)
 
 

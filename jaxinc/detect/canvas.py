@@ -15,20 +15,24 @@ Size = tuple[int, int]
 _ASPECTS = 1, 1.35, 1.55, 1.8, 2.5, 3.5  # a longer image is shrunk to fit the last
 
 
+def longest(scale: int) -> int:
+    return int(scale * _ASPECTS[-1])
+
+
 def scaled(size: Size, scale: int) -> Size:
     """With a short side of `scale`."""
-    factor = min(scale / min(size), int(scale * _ASPECTS[-1]) / max(size))
+    factor = min(scale / min(size), longest(scale) / max(size))
     return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
 
 
-def _whole_cells(pixels: float) -> int:
-    return STRIDE * ceil(pixels / STRIDE)
+def sides(scale: int) -> list[int]:
+    """Those that a canvas can have, in whole cells."""
+    return [STRIDE * ceil(scale * aspect / STRIDE) for aspect in _ASPECTS]
 
 
 def canvas_for(size: Size, scale: int) -> Size:
     """For an image of the scaled `size`. It depends on no other image, so neither does a result."""
-    sides = [_whole_cells(scale * aspect) for aspect in _ASPECTS]
-    width, height = (next(side for side in sides if side >= pixels) for pixels in size)
+    width, height = (next(side for side in sides(scale) if side >= pixels) for pixels in size)
     return width, height
 
 

@@ -20,6 +20,8 @@ from jaxinc.engine import parallel
 from jaxinc.metrics.precision import Found
 from jaxinc.progress import track
 
+MIN_SCORE = 0.3  # from which a detection is shown
+
 
 class Limits(NamedTuple):
     candidates: int

@@ -1,7 +1,6 @@
 """The methods. Each trains on equation 2, and they differ in its last term."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -9,8 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxinc.detect import distillation
-from jaxinc.detect.rpn import Proposals, usable_anchors
-from jaxinc.detect.views import Pair, View
+from jaxinc.detect.views import Pair
 from jaxinc.engine.lesson import find_class
 
 
@@ -59,21 +57,10 @@ class BottomUp(Method):
 
 class TopDown(Method):
     def distil(self, pair: Pair) -> Array:
-        ours = self.attention(pair.student, pair)
+        ours = pair.student.top_down(pair.part.targets)
         own = pair.student.settings.top_down == "own"
-        theirs = self.attention(pair.teacher, pair) if own else ours
+        theirs = pair.teacher.top_down(pair.part.targets) if own else ours
         return _on_maps(distillation.attended, pair, ours, theirs)
-
-    def attention(self, view: View, pair: Pair) -> Array:
-        hypotheses = view.proposals
-        if view.settings.top_down == "anchors":
-            anchors = view.anchors
-            hypotheses = jax.vmap(lambda s: Proposals(anchors, usable_anchors(anchors, s)))(
-                view.sizes
-            )
-        _, rows, columns = view.cells.shape
-        draw = partial(distillation.top_down_map, rows=rows, columns=columns)
-        return jax.vmap(draw)(hypotheses, pair.part.targets)
 
 
 class AFD(Method):

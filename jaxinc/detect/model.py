@@ -63,10 +63,19 @@ class Detector:
     def names(self) -> list[str]:
         return [task.name for task in self.tasks]
 
+    @property
+    def classes(self) -> list[str]:
+        """Those of all tasks, each once."""
+        return list(dict.fromkeys(name for task in self.tasks for name in task.classes))
+
     def task(self, name: str) -> Task:
         if (name := class_name(name)) not in self.names:
             raise UserError(f"the model has no task {name}: {suggest(name, self.names)}")
         return self.tasks[self.names.index(name)]
+
+    def only(self, task: str | None) -> "Detector":
+        """With just that task, if one is named."""
+        return self if task is None else replace(self, tasks=(self.task(task),))
 
     def _holders(self, name: str, within: str | None) -> list[Task]:
         """The tasks that have the class `name`, of all or of the one called `within`."""

@@ -1,6 +1,5 @@
 """How an experiment's data sets become tasks: a preset's `tasks`, or one for each data set."""
 
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -39,10 +38,6 @@ class TaskData(NamedTuple):
     scored_on: str
 
 
-def default_name(dataset: BoxedDataset) -> str:
-    return class_name(os.path.basename(os.path.abspath(dataset.name.removeprefix("tfds:"))))
-
-
 def plans(protocol: Protocol, count: int) -> list[TaskPlan]:
     """For `count` data sets, with each plan's `data` filled in."""
     given = enumerate(protocol.tasks or [TaskPlan()] * count, 1)
@@ -68,7 +63,7 @@ def task_data(
         seed=seed,
     )
 
-    name = class_name(plan.name or default_name(first))
+    name = class_name(plan.name or first.title)
     names = {class_name(old): class_name(new) for old, new in plan.rename.items()}
     train, test = ([image.renamed(names) for image in part] for part in (train, test))
     present = box_classes(train)

@@ -6,7 +6,7 @@ from jax import Array
 from jaxinc.detect.boxes import STRIDE
 
 BINS = 7
-_SAMPLES = 2  # along each side of a bin
+SAMPLES = 2  # along each side of a bin
 
 
 def roi_align(features: Array, boxes: Array) -> Array:
@@ -22,7 +22,7 @@ def roi_align(features: Array, boxes: Array) -> Array:
 def _weights(spans: Array, cells: int) -> Array:
     """[n, BINS, cells]: how much each cell along one axis gives to each bin."""
     start, end = jnp.split(spans / STRIDE - 0.5, 2, axis=1)
-    points = start + (end - start) * (jnp.arange(BINS * _SAMPLES)[None] + 0.5) / (BINS * _SAMPLES)
+    points = start + (end - start) * (jnp.arange(BINS * SAMPLES)[None] + 0.5) / (BINS * SAMPLES)
     distances = abs(points.clip(0, cells - 1)[..., None] - jnp.arange(cells)[None, None])
     weights = jnp.maximum(1 - distances, 0) * ((points >= -1) & (points <= cells))[..., None]
-    return weights.reshape(len(spans), BINS, _SAMPLES, cells).mean(2)
+    return weights.reshape(len(spans), BINS, SAMPLES, cells).mean(2)

@@ -10,6 +10,9 @@ from jaxinc.detect import boxes
 from jaxinc.detect.matching import Targets, sample
 from jaxinc.detect.nms import nms
 
+NMS = 0.7  # the IoU over which proposals suppress each other
+LEAST_SIDE = 1e-3
+
 
 class Proposals(NamedTuple):
     boxes: Array  # [count, 4], the best first
@@ -45,6 +48,6 @@ def propose(
     logits: Array, deltas: Array, anchors: Array, size: Array, candidates: int, count: int
 ) -> Proposals:
     moved = boxes.clip(boxes.decode(deltas, anchors), size)
-    usable = usable_anchors(anchors, size) & (moved[:, 2:] - moved[:, :2] > 1e-3).all(1)
-    rows, real = nms(moved, jnp.where(usable, logits, -jnp.inf), 0.7, count, None, candidates)
+    usable = usable_anchors(anchors, size) & (moved[:, 2:] - moved[:, :2] > LEAST_SIDE).all(1)
+    rows, real = nms(moved, jnp.where(usable, logits, -jnp.inf), NMS, count, None, candidates)
     return Proposals(moved[rows], real)

@@ -8,9 +8,9 @@ from statistics import fmean
 from typing import Any
 
 from jaxinc.config import merge
-from jaxinc.data.loading import digests, verify
+from jaxinc.data.loading import digests, source, verify
 from jaxinc.data.records import BoxedDataset
-from jaxinc.detect import storage
+from jaxinc.detect import illustrations, storage
 from jaxinc.detect.inference import detect
 from jaxinc.detect.methods import find_method
 from jaxinc.detect.model import Detector
@@ -18,6 +18,7 @@ from jaxinc.detect.network import initial_backbone
 from jaxinc.detect.protocol import Protocol, plans, task_data
 from jaxinc.detect.settings import FIXED
 from jaxinc.detect.teaching import Material, boxes_digest, remembering, settings_for, teach
+from jaxinc.drawing import Illustration
 from jaxinc.engine.lesson import code_of, keep_settings
 from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
@@ -60,6 +61,7 @@ class DetectionTrial:
                 'name them, as in "tasks=[{name: a}, {name: b}]"'
             )
         self.steps = [[c] for c in self.columns] if self.method.incremental else [self.columns]
+        self._data_names = [dataset.title for dataset in datasets]
         self._first = self._first_model(Store(path)) if (path := self.protocol.start) else None
 
     def _first_model(self, store: Store) -> Detector:
@@ -91,6 +93,11 @@ class DetectionTrial:
             "data": fingerprint.hexdigest(),
             "schedule": self.steps,
         }
+
+    @property
+    def source(self) -> dict[str, str]:
+        every = [boxed for task in self.tasks for boxed in (*task.train, *task.test)]
+        return source(self._data_names, (boxed.image.digest for boxed in every))
 
     def start(self) -> None:
         for task in self.tasks:
@@ -126,12 +133,25 @@ class DetectionTrial:
         self._generation = storage.save(store, self.model, self._generation, run)
 
     def evaluate(self) -> dict[str, float]:
-        self._per_class = {}
+        self._per_class, self._found = {}, {}
         for task, data in zip(self.model.tasks, self.tasks, strict=False):
             found = detect(self.model, [boxed.image for boxed in data.test], [task])[task.name]
             scores = average_precisions(data.test, found, task.classes, self.settings.ap)
-            self._per_class[task.name] = scores
+            self._per_class[task.name], self._found[task.name] = scores, found
         return {name: fmean(aps.values()) for name, aps in self._per_class.items()}
+
+    def illustrate(self) -> list[Illustration]:
+        """Detections after each step, attention when a task is new, and exemplars at the end."""
+        pictures, model = [], self.model
+        for task, data in zip(model.tasks, self.tasks, strict=False):
+            rows = illustrations.samples(task, data.test)
+            images, found = [data.test[r] for r in rows], [self._found[task.name][r] for r in rows]
+            pictures.append(illustrations.detections(task, images, found))
+            if task.name in self.steps[model.steps - 1]:
+                pictures += illustrations.attention(model, task, images)
+            if task.exemplars and model.steps == len(self.steps):
+                pictures.append(illustrations.exemplars(task))
+        return pictures
 
     def describe_step(self) -> dict[str, Any]:
         return {"per_class": self._per_class}

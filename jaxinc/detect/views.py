@@ -5,11 +5,13 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxinc.detect import boxes, network
+from jaxinc.detect.distillation import top_down_map
 from jaxinc.detect.matching import Targets
-from jaxinc.detect.rpn import Proposals, propose
+from jaxinc.detect.rpn import Proposals, propose, usable_anchors
 from jaxinc.detect.settings import StepSettings
 from jaxinc.nn.backbone import Arrays
 
@@ -66,6 +68,15 @@ class View:
     def proposals(self) -> Proposals:
         """Those of training."""
         return self.propose(self.settings.candidates, self.settings.proposals)
+
+    def top_down(self, targets: Targets) -> Array:
+        """Equation 5's attention [n, h, w]."""
+        hypotheses, anchors = self.proposals, self.anchors
+        if self.settings.top_down == "anchors":
+            usable = jax.vmap(partial(usable_anchors, anchors))(self.sizes)
+            hypotheses = Proposals(jnp.broadcast_to(anchors, (*usable.shape, 4)), usable)
+        _, rows, columns = self.cells.shape
+        return jax.vmap(partial(top_down_map, rows=rows, columns=columns))(hypotheses, targets)
 
     def outputs(self, rois: Array) -> tuple[Array, Array]:
         """The head's logits and deltas."""

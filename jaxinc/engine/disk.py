@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import zlib
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -21,14 +22,33 @@ def sync(path: Path) -> None:
             os.close(descriptor)
 
 
-def write_json(path: Path, value: object) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     """Replace `path` all at once, and durably."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.new")
     temporary.unlink(missing_ok=True)  # if it were a link, writing would follow it
-    temporary.write_text(json.dumps(value, indent=1, allow_nan=False), "ascii")
+    temporary.write_bytes(content)
     sync(temporary)
     temporary.replace(path)
     sync(path.parent)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_bytes(path, json.dumps(value, indent=1, allow_nan=False).encode())
+
+
+def is_ours(path: Path, signature: bytes) -> bool:
+    """Whether it is a file with the pattern `signature` near its start."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(re.search(signature, file.read(256)))
+
+
+def require_ours(path: Path, signature: bytes, kind: str) -> None:
+    """An output may replace an earlier one, and nothing else."""
+    if path.exists() and not is_ours(path, signature):
+        raise UserError(f"{path} exists and is not jaxinc's {kind}: choose another name")
 
 
 def locked(path: Path, refusal: str) -> AbstractContextManager[object]:

@@ -9,11 +9,13 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Protocol
 
+from jaxinc.drawing import Illustration
 from jaxinc.engine import hosts, parallel, stopping
 from jaxinc.engine.snapshots import stop_if_asked
 from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
 from jaxinc.experiment.board import Board
+from jaxinc.experiment.environment import environment
 from jaxinc.experiment.folder import FORMAT, Results, RunFolder, difference
 from jaxinc.metrics.accuracy import mean, summarise
 from jaxinc.progress import log, track
@@ -35,6 +37,11 @@ class Trial(Protocol):
         """What is scored, in the order of the matrix's columns."""
         ...
 
+    @property
+    def source(self) -> Mapping[str, str]:
+        """The data's name and hash, which unlike `identity` no seed changes."""
+        ...
+
     def identity(self) -> dict[str, Any]:
         """All that decides the results, as JSON. A run resumes only if this is unchanged."""
         ...
@@ -52,6 +59,10 @@ class Trial(Protocol):
         ...
 
     def evaluate(self) -> dict[str, float]: ...
+
+    def illustrate(self) -> list[Illustration]:
+        """Pictures for the report, of the step that was last evaluated."""
+        ...
 
     def describe_step(self) -> dict[str, Any]:
         """Further entries for the record of the step that was last learned."""
@@ -97,10 +108,15 @@ def run_experiment(trial: Trial, out: Path, restart: bool = False) -> Results:
         results.update(summarise(results["matrix"]))
         if learned:
             log.info("resuming after step %d of %d", learned, len(trial.steps))
+        results["source"] = dict(trial.source)
+        first, total = len(results["matrix"]), len(trial.steps)
+        if first < total:
+            folder.withdraw_report()
+            if (here := environment()) not in results.setdefault("environments", []):
+                results["environments"].append(here)
         folder.record(results)
         board = Board(out / "tensorboard", results, held)
 
-        first, total = len(results["matrix"]), len(trial.steps)
         for step in track(range(first, total), "steps", total, first):
             stop_if_asked()
             started = time.monotonic()
@@ -110,9 +126,14 @@ def run_experiment(trial: Trial, out: Path, restart: bool = False) -> Results:
                     trial.resume(folder.store)
             folder.tidy()
             _score(trial, results, step, started)
+            if pictures := trial.illustrate():
+                folder.keep(step + 1, pictures)
+                captions = [{"shows": picture.shows, "of": picture.of} for picture in pictures]
+                results["steps"][-1]["pictures"] = captions
             folder.record(results)
             board.chart(results, step)
             log.info("%s", _progress_line(results))
+        folder.report(results)
     return results
 
 

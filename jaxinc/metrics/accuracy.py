@@ -16,6 +16,14 @@ def per_class_accuracy(truth: Sequence[str], predicted: Sequence[str | None]) ->
     return {name: hits[name] / count for name, count in sorted(Counter(truth).items())}
 
 
+def confusions(truth: Sequence[str], predicted: Sequence[str]) -> dict[str, dict[str, int]]:
+    """For each true class, how many of its images got each label."""
+    counts: dict[str, dict[str, int]] = {}
+    for (name, label), count in Counter(zip(truth, predicted, strict=True)).items():
+        counts.setdefault(name, {})[label] = count
+    return counts
+
+
 def mean(values: Iterable[float | None]) -> float | None:
     defined = [value for value in values if value is not None]
     return fmean(defined) if defined else None

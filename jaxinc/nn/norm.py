@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array, lax
 
-_EPSILON = 1e-5
+EPSILON = 1e-5
 _MOMENTUM = 0.9  # PyTorch's; at Flax's 0.99 a short exposure barely moves the statistics
 
 
@@ -35,7 +35,7 @@ class BatchNorm(nnx.Module):
     def __call__(self, x: Array, training: Training | None) -> Array:
         weight, bias = self.weight[...], self.bias[...]
         if training is None:
-            scale = weight * lax.rsqrt(self.running_var[...] + _EPSILON)
+            scale = weight * lax.rsqrt(self.running_var[...] + EPSILON)
             shift = bias - self.running_mean[...] * scale
             return (x * _channels(scale) + _channels(shift)).astype(x.dtype)
         mask = training.mask.astype(jnp.float32)
@@ -67,7 +67,7 @@ def _forward(
     count = _across(mask.sum() * x.shape[1] * x.shape[2], axis)
     mean = _across(_total(x, mask), axis) / count
     variance = _across(_total(jnp.square(x - _channels(mean)), mask), axis) / count
-    inverse = lax.rsqrt(variance + _EPSILON)
+    inverse = lax.rsqrt(variance + EPSILON)
     # Padding leaves as the bias: it has no part in the variance, so it could grow without bound.
     scale = (mask[:, None] * (weight * inverse)[None, :])[:, None, None, :]
     y = ((x - _channels(mean)) * scale + _channels(bias)).astype(x.dtype)

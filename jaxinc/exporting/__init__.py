@@ -1,0 +1,1 @@
+"""Models as ONNX files, which need neither jaxinc nor JAX."""

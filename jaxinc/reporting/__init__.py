@@ -1,0 +1,1 @@
+"""Runs as one HTML page, with its figures as PNG and its tables as CSV."""

@@ -1,0 +1,105 @@
+"""Runs that differ only by seed, and names that tell such groups apart."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any, NamedTuple
+
+
+class Spread(NamedTuple):
+    mean: float
+    deviation: float | None  # the sample's; None for one seed
+
+
+def spread(values: Sequence[float | None]) -> Spread | None:
+    if not (defined := [value for value in values if value is not None]):
+        return None
+    return Spread(fmean(defined), stdev(defined) if len(defined) > 1 else None)
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    results: Mapping[str, Any]
+
+    @property
+    def seed(self) -> int:
+        return self.results["settings"]["seed"]
+
+    @property
+    def configuration(self) -> dict[str, Any]:
+        """All that the seed does not decide, under the keys that users type."""
+        results, source = self.results, self.results.get("source", {})
+        stream = {f"stream.{key}": value for key, value in results.get("stream", {}).items()}
+        return {
+            "method": results["method"],
+            "code": results.get("code"),
+            "data": source.get("name"),
+            "data hash": source.get("hash", results["data"])[:12],
+            "scored on": results["scored_on"],
+            **stream,
+            **results.get("protocol", {}),
+            **{key: value for key, value in results["settings"].items() if key != "seed"},
+        }
+
+    @property
+    def unfinished(self) -> str:
+        done, planned = len(self.results["steps"]), self.results["planned_steps"]
+        return f"{done} of {planned} steps" if done < planned else ""
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    runs: list[Run]  # by seed
+
+    @property
+    def first(self) -> Run:
+        return self.runs[0]
+
+    def over_seeds(self, key: str) -> Spread | None:
+        return spread([run.results.get(key) for run in self.runs])
+
+    def on_task(self, task: str) -> Spread | None:
+        return spread([run.results["tasks"].get(task) for run in self.runs])
+
+    def by_step(self, key: str) -> list[Spread | None]:
+        steps = zip(*(run.results["steps"] for run in self.runs), strict=True)
+        return [spread([record.get(key) for record in records]) for records in steps]
+
+
+def shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def grouped(runs: Sequence[Run]) -> list[Group]:
+    """A run that repeats a seed starts another group, or it would narrow the spread."""
+    alike: dict[tuple[str, int], list[Run]] = {}
+    copies: Counter[tuple[str, int]] = Counter()
+    for run in runs:
+        key = json.dumps([run.configuration, len(run.results["steps"])], sort_keys=True)
+        alike.setdefault((key, copies[key, run.seed]), []).append(run)
+        copies[key, run.seed] += 1
+    groups = [sorted(members, key=lambda run: run.seed) for members in alike.values()]
+    return list(map(Group, _names([members[0] for members in groups]), groups))
+
+
+def _names(runs: Sequence[Run]) -> list[str]:
+    """The method, and whatever was varied within one method or concerns the data."""
+    configurations, varied = [run.configuration for run in runs], set()
+    for one, other in combinations(configurations, 2):
+        different = {key for key in one.keys() & other.keys() if one[key] != other[key]}
+        if one["method"] != other["method"]:
+            different = {key for key in different if key.startswith(("data", "stream.", "scored"))}
+        varied |= different - {"data hash", "code", "scored on" if "data" in different else ""}
+    names, taken = [], Counter[str]()
+    for run, own in zip(runs, configurations, strict=True):
+        facts = [f"{key}={shown(value)}" for key, value in own.items() if key in varied]
+        name = ", ".join(filter(None, [own["method"], *facts, run.unfinished]))
+        taken[name] += 1
+        names.append(name if taken[name] == 1 else f"{name} ({taken[name]})")
+    return names

@@ -1,0 +1,139 @@
+"""One self-contained page from the results and pictures of runs. It needs no model and no data."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+
+from jaxinc.drawing import illustration_file
+from jaxinc.errors import UserError
+from jaxinc.reporting import figures, tables
+from jaxinc.reporting.files import Destination
+from jaxinc.reporting.groups import Group, Run, Spread, grouped
+from jaxinc.text import points, printable
+
+
+class Panel(NamedTuple):
+    """A figure, and the table that it draws."""
+
+    name: str  # of their files
+    caption: str
+    chart: figures.Chart
+    table: tables.Table
+
+
+class Strip(NamedTuple):
+    shows: str
+    of: str
+    step: int
+    taught: list[str]
+    jpeg: bytes
+
+
+@dataclass(frozen=True)
+class Section:
+    group: Group
+    panels: list[Panel]
+    mistakes: tables.Table | None
+    strips: list[Strip]
+
+
+def _panels(run: Run, prefix: str) -> list[Panel]:
+    def panel(name: str, caption: str, table: tables.Table, *axes: Any) -> Panel:
+        shares = np.array([row[1:] for row in table.rows], float)
+        if name == "confusions":
+            shares /= shares.sum(1, keepdims=True)
+        chart = figures.heat_map([row[0] for row in table.rows], table.header[1:], shares, *axes)
+        return Panel(f"{prefix}-{name}", caption, chart, table)
+
+    scores, after = tables.matrix(run, "matrix"), "after step"
+    if "forgetting_matrix" in run.results:
+        lost = tables.matrix(run, "forgetting_matrix")
+        panels = [panel("matrix", "Each task's mAP", scores, after, "mAP, %")]
+        if len(run.results["steps"]) > 1:
+            caption = "What each task lost in each step"
+            panels.append(panel("forgetting", caption, lost, "step", "points of mAP", True))
+        return panels
+    panels = [panel("matrix", "Each class's accuracy", scores, after, "accuracy, %")]
+    if run.results.get("confusions"):
+        caption, counts = "Confusions after the last step", tables.confusions(run)
+        panels.append(panel("confusions", caption, counts, "taken for", "% of the row's images"))
+    return panels
+
+
+def _strips(run: Run) -> list[Strip]:
+    return [
+        Strip(picture["shows"], picture["of"], number, step["taught"], path.read_bytes())
+        for number, step in enumerate(run.results["steps"], 1)
+        for index, picture in enumerate(step.get("pictures", []))
+        if (path := illustration_file(run.folder, number, index)).is_file()
+        and path.resolve().is_relative_to(run.folder.resolve())  # someone else's run may hold links
+    ]
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, Spread):
+        return points(*value)
+    return "" if value is None else printable(value) if type(value) is str else value
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("jaxinc.reporting", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_cell,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["embedded"] = lambda content, kind: (
+        f"data:{kind};base64,{base64.b64encode(content).decode()}"
+    )
+    return environment.get_template("page.html")
+
+
+def write_report(runs: Sequence[Run], out: Path, images: bool = True) -> list[Group]:
+    """Each group's figures and pictures are those of its first seed."""
+    (destination := Destination(out)).check()
+    metrics = {run.results["metric"]: run for run in runs}
+    if len(metrics) > 1:
+        labels, boxes = metrics["accuracy"].folder, metrics["map"].folder
+        raise UserError(f"{labels} classifies and {boxes} detects: make a report for each kind")
+    groups = grouped(runs)
+    score, unit = ("mAP", "task") if "map" in metrics else ("accuracy", "exposure")
+    curves = Panel("curves", "", figures.curves(groups, score, unit), tables.steps(groups))
+    sections = [
+        Section(
+            group,
+            _panels(group.first, str(number)),
+            tables.mistakes(group.first) if "confusions" in group.first.results else None,
+            _strips(group.first) if images else [],
+        )
+        for number, group in enumerate(groups, 1)
+    ]
+    summary, configuration = tables.summary(groups), tables.configuration(groups)
+    environments = tables.environments(groups)
+    files = {
+        "summary.csv": tables.with_deviations(summary).csv(),
+        "configuration.csv": configuration.csv(),
+        "environments.csv": environments.csv(),
+    }
+    for panel in (curves, *(panel for section in sections for panel in section.panels)):
+        files |= {f"{panel.name}.png": panel.chart.png, f"{panel.name}.csv": panel.table.csv()}
+    page = _template().render(
+        score=score,
+        groups=groups,
+        curves=curves,
+        sections=sections,
+        summary=summary,
+        configuration=configuration,
+        environments=environments,
+        files=files,
+        counts=any("matching" in run.results for run in runs),
+    )
+    destination.write(page, files)
+    return groups

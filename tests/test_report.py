@@ -1,0 +1,142 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import pytest
+import toy
+from toy import Killed, kill_at
+
+import jaxinc
+from jaxinc.classify.trial import ClassificationTrial
+
+NAMES = ["007", "=1+1", "<img src=x onerror=alert(1)>", "$\\frac$ 猫"]
+
+
+def rows(path):
+    """Numbers come back as floats, and text as text."""
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.reader(file, quoting=csv.QUOTE_NONNUMERIC))
+
+
+def results(folder):
+    return json.loads(Path(folder, "results.json").read_text())
+
+
+@pytest.mark.reports
+def test_a_runs_page_shows_its_results_and_keeps_names_as_text(tmp_path, preset, browser):
+    out, data = tmp_path / "run", toy.split(NAMES)
+    data["test"] = data["test"][0], np.roll(data["test"][1], 1).tolist()  # one wrong in each class
+    done = jaxinc.run(preset, data, out, method="icarl-nd", settings={"stream.order": NAMES})
+    page = browser(shutil.copy(out / "report.html", tmp_path / "alone.html"))
+    assert f"{100 * done['last']:.1f}" in page.inner_text("#summary")
+    assert page.locator(".strips figcaption").all_inner_texts() == NAMES
+    text = page.inner_text("#configuration")
+    assert f"numpy {np.__version__}" in text and "2 × cpu" in text and "memory\t12" in text
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    with page.expect_download() as download:
+        page.get_by_text("1-confusions.csv").click()
+
+    labels = [row.label for row in jaxinc.predict(out / "model", data["test"][0])]
+    pairs = list(zip(data["test"][1], labels, strict=True))
+    header, *counts = rows(download.value.path())
+    assert header[1:] == [row[0] for row in counts] == ["007", "'=1+1", *NAMES[2:]]
+    assert [row[1:] for row in counts] == [[pairs.count((t, p)) for p in NAMES] for t in NAMES]
+    assert counts[1][1] + counts[1][3] > 0
+    matrix = [row[-1] for row in rows(out / "report-files/1-matrix.csv")[1:]]
+    assert matrix == done["matrix"][-1]
+    for name in "curves", "1-matrix", "1-confusions":
+        assert np.asarray(PIL.Image.open(out / f"report-files/{name}.png")).std() > 10
+
+
+def test_a_sweep_resumes_and_averages_over_seeds_alone(cli, preset, monkeypatch, browser):
+    toy.folder("data", toy.COLOURS)
+    command = "sweep", preset, "--data", "data", "--out", "s", "--methods", "finetune,joint"
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        kill_at(patch, ClassificationTrial, "learn", 7)
+        cli(*command)
+    assert "1 of 4 steps" in cli("report", "s", "--out", "early.html")
+    steps = kill_at(monkeypatch, ClassificationTrial, "learn", None)
+    printed = cli(*command)
+    assert len(steps) == 3 * (4 + 1) - 6
+
+    averages = [results(f"s/finetune/seed-{seed}")["average"] for seed in range(3)]
+    mean, deviation = np.mean(averages), np.std(averages, ddof=1)
+    header, finetune, joint = rows("s/report-files/summary.csv")
+    assert (finetune[:2], joint[:2]) == (["finetune", "0 1 2"], ["joint", "0 1 2"])
+    assert finetune[header.index("average") :][:2] == pytest.approx([mean, deviation])
+    shown = f"{100 * mean:.1f} ± {100 * deviation:.1f}"
+    assert deviation > 0 and shown in printed
+    assert shown in browser("s/report.html").inner_text("#summary")
+    seen = [row[5] for row in rows("s/report-files/curves.csv") if row[:2] == ["finetune", 0]]
+    assert seen == [1, 2, 3, 4]
+
+
+def test_runs_that_differ_by_more_than_the_seed_are_never_averaged(tmp_path, preset):
+    def run(out, seed, data=None, **settings):
+        settings |= {"seed": seed, "stream.per_step": 4}
+        jaxinc.run(preset, data or toy.split(), tmp_path / out, method="ncm", settings=settings)
+
+    run("a", 0), run("b", 1), run("c", 2, toy.split(count=7)), run("d", 3, memory=9), run("e", 0)
+    report = jaxinc.report([tmp_path, tmp_path / "a"], tmp_path / "all.html")
+    assert [(row["run"], row["seeds"]) for row in report.summary] == [
+        ("ncm, memory=12", "0 1"),
+        ("ncm, memory=12 (2)", "2"),
+        ("ncm, memory=9", "3"),
+        ("ncm, memory=12 (3)", "0"),
+    ]
+
+
+@pytest.mark.reports
+def test_a_report_is_no_data_and_replaces_only_its_own_files(cli, preset):
+    toy.folder("data", ["red", "blue"])
+    command = "run", preset, "--data", "data", "--out", "data/run", "stream.per_step=2"
+    cli(*command, "--method", "icarl-nd")
+    assert jaxinc.inspect("data")["classes"] == {"blue": 6, "red": 6}
+    assert "image/jpeg" in Path("data/run/report.html").read_text("utf-8")
+    cli("report", "data/run", "--out", "bare.html", "--no-images")
+    assert "image/jpeg" not in Path("bare.html").read_text("utf-8")
+
+    Path("data/run/report-files/notes.txt").write_text("mine")
+    cli(*command, "--method", "ncm", "--restart")
+    assert "icarl" not in Path("data/run/report.html").read_text("utf-8")
+    assert not Path("data/run/.pictures").exists()
+    Path("data/run/report.html").write_text("mine")
+    cli(*command, "--method", "ridge", "--restart")
+    for name in "report.html", "report-files/notes.txt":
+        assert Path("data/run", name).read_text() == "mine"
+
+
+def test_mistakes_change_nothing(cli, preset):
+    toy.folder("data", ["red", "blue"])
+    toy.folder("theirs-files", ["red"])
+    cli("run", preset, "--data", "data", "--out", "run")
+    shutil.unpack_archive(Path(__file__).parent / "fixtures/detector-1.zip", "boxes")
+    Path("mine.html").write_text("mine")
+    before, sweep = toy.contents("."), ("sweep", preset, "--data", "data", "--out")
+    for arguments, message in [
+        (("report", "run", "--out", "mine.html"), "mine.html exists"),
+        (("report", "run", "--out", "theirs.html"), "theirs-files exists"),
+        (("report", "run", "--out", "run/results.json"), "end it with .html"),
+        (("report", "data", "--out", "x.html"), "data holds no run"),
+        (("report", "run", "boxes", "--out", "x.html"), "a report for each kind"),
+        ((*sweep, "run"), "holds a single run"),
+        ((*sweep, "s", "--methods", "ncm,rigde"), "rigde"),
+        ((*sweep, "s", "--vary", "lr=0.1,fast"), "lr=fast"),
+        ((*sweep, "s", "--vary", "lr="), "lr has no values"),
+        ((*sweep, "s", "--seeds", "0-2"), "0,1,2"),
+        ((*sweep, "s", "seed=1"), "--seeds"),
+    ]:
+        assert message in cli(*arguments, code=2)
+    assert toy.contents(".") == before
+
+
+@pytest.mark.parametrize("name", ["format-1", "detector-1"])
+def test_runs_of_the_first_format_are_reported(name, tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / f"fixtures/{name}.zip", tmp_path)
+    (stored,) = tmp_path.rglob("results.json")
+    (row,) = jaxinc.report(tmp_path, tmp_path / "old.html").summary
+    assert row["last"] == results(stored.parent)["last"]
