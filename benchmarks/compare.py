@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import os
-import platform
 import re
 import subprocess
 import sys
@@ -53,11 +51,12 @@ COLUMNS = {
 
 def hardware() -> tuple[str, bool]:
     """A description, and whether there is an accelerator. JAX must not start in this process."""
-    script = "import jax; print(jax.devices()[0].device_kind, jax.__version__, sep='|')"
-    kind, version = subprocess.check_output([sys.executable, "-c", script], text=True).split("|")
-    info = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
-    cpu = next(iter(re.findall(r"model name\s*: (.*)", info)), platform.machine())
-    return f"{kind}; {os.cpu_count()} cores of {cpu}; JAX {version.strip()}", kind != "cpu"
+    script = (
+        "import jax; from jaxinc.experiment.environment import environment;"
+        "print(jax.default_backend(), environment()['hardware'] + '; JAX', jax.__version__)"
+    )
+    kind, *words = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    return " ".join(words), kind != "cpu"
 
 
 def measure(row: Row, arguments: argparse.Namespace) -> dict[str, Side]:

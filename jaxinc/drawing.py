@@ -22,10 +22,14 @@ class Illustration(NamedTuple):
 
     shows: Literal["exemplars", "detections", "bottom-up", "top-down"]
     of: str  # a class or a task
-    pictures: Sequence[np.ndarray]  # uint8, all of one height
+    pictures: Sequence[np.ndarray]  # uint8
 
     def save(self, path: Path) -> None:
-        apart = [np.pad(p, ((0, 0), (0, 3), (0, 0)), constant_values=255) for p in self.pictures]
+        height = max(map(len, self.pictures))
+        apart = [
+            np.pad(one, ((0, height - len(one)), (0, 3), (0, 0)), constant_values=255)
+            for one in self.pictures
+        ]
         PIL.Image.fromarray(np.hstack(apart)).save(path, "JPEG", quality=88)
 
 
@@ -35,8 +39,8 @@ def illustration_file(run: Path, step: int, index: int) -> Path:
 
 
 def drawn(image: Picture, marks: Sequence[Mark], height: int | None = None) -> np.ndarray:
-    """At the image's own size, or scaled to `height`."""
-    factor = (height or image.size[1]) / image.size[1]
+    """At the image's own size, or scaled to fit `height` and four times that across."""
+    factor = height / max(image.size[1], image.size[0] / 4) if height else 1
     size = [max(round(side * factor), 1) for side in image.size]
     picture = PIL.Image.fromarray(image.resized(*size))
     pen, stroke = PIL.ImageDraw.Draw(picture), max(round(max(size) / 350), 1)
