@@ -96,9 +96,15 @@ def _names(runs: Sequence[Run]) -> list[str]:
         if one["method"] != other["method"]:
             different = {key for key in different if key.startswith(("data", "stream.", "scored"))}
         varied |= different - {"data hash", "code", "scored on" if "data" in different else ""}
+
+    def usual(key: str, value: Any) -> bool:
+        """What is unset goes without saying, and so does a switch that stands as in most."""
+        agreeing = sum(own.get(key) is value for own in configurations)
+        return value is None or (isinstance(value, bool) and 2 * agreeing > len(runs))
+
     names, taken = [], Counter[str]()
     for run, own in zip(runs, configurations, strict=True):
-        facts = [f"{key}={shown(value)}" for key, value in own.items() if key in varied]
+        facts = [f"{k}={shown(v)}" for k, v in own.items() if k in varied and not usual(k, v)]
         name = ", ".join(filter(None, [own["method"], *facts, run.unfinished]))
         taken[name] += 1
         names.append(name if taken[name] == 1 else f"{name} ({taken[name]})")
