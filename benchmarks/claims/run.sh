@@ -47,10 +47,10 @@ exemplars() {  # after distillation. The first two steps of `three` serve as the
 
 gaps() {
   local scenes=$out/rendered-scenes second
-  jaxinc render toys --out "$scenes" --objects 8 --size 160 scenes=60 test_scenes=30 class_sets=2 \
+  jaxinc render toys --out "$scenes" --objects 8 --size 160 scenes=40 test_scenes=20 class_sets=2 \
     "looks=[photo, watercolor]"
   local first=(jaxinc sweep "$here/boxes.yaml" --seeds 0 --methods finetune --data "$scenes/set1-photo")
-  "${first[@]}" --out "$out/gaps/first" epochs=12
+  "${first[@]}" --out "$out/gaps/first" epochs=14
   for second in set1-watercolor set2-photo; do
     "${first[@]}" --data "$scenes/$second" --out "$out/gaps/$second" epochs=8 \
       "start=$out/gaps/first/finetune/seed-0/model"
