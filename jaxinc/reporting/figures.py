@@ -107,7 +107,7 @@ def heat_map(
     values = 100 * shares
     figure = Figure((5.4, np.clip(1.6 + 0.22 * len(rows), 2.4, 6.5)), layout="constrained")
     axes = figure.subplots()
-    high = np.nanmax(abs(values), initial=1) if signed else 100
+    high = np.nanmax(abs(values), initial=10) if signed else 100
     colours, low = ("RdBu_r", -high) if signed else ("Blues", 0)
     image = axes.imshow(values, colours, aspect="auto", interpolation="none", vmin=low, vmax=high)
     figure.colorbar(image, label=scale)
