@@ -43,13 +43,6 @@ def test_imagenet_weights_give_timms_features(source):
     assert_close(features(name, *weights, seeded.images())[0], TIMM[source])
 
 
-def test_a_batch_that_is_taken_in_pieces_gives_the_same_features(tmp_path, monkeypatch):
-    x, weights = seeded.images(), pretrained_weights("resnet32", timm_file("resnet32", tmp_path))
-    monkeypatch.setattr("jaxinc.nn.resnet._PIXELS", 2 * x[0, ..., 0].size)
-    twice, _ = jax.jit(lambda x: backbone.apply("resnet32", *weights, x))(np.repeat(x, 2, 0))
-    assert_close(twice, np.repeat(TIMM["resnet32"], 2, 0))
-
-
 def test_training_mode_matches_timm_whatever_the_padding_holds(tmp_path):
     params, stats = pretrained_weights("resnet18", timm_file("resnet18", tmp_path))
     x = np.concatenate([seeded.images(), 1e3 * seeded.images()[:1]])

@@ -11,9 +11,6 @@ from jaxinc.nn.conv import conv2d
 from jaxinc.nn.norm import BatchNorm, Training
 from jaxinc.nn.pool import max_pool
 
-# At inference a CPU takes so many pixels at a time through the early layers, to move less memory.
-_PIXELS = 4 * 224**2
-
 
 @dataclass(frozen=True)
 class Architecture:
@@ -140,17 +137,5 @@ class ResNet(nnx.Module):
         return x
 
     def __call__(self, x: Array, training: Training | None = None) -> Array:
-        last, (n, height, width, _) = len(self.architecture.depths), x.shape
-        large = min(last, 2)  # the stages with the largest maps
-
-        def early(images: Array) -> Array:
-            return self.stages(self.stem(images, training), 1, large, training)
-
-        most = max(_PIXELS // (height * width), 1)
-        if training is None and n > most and jax.default_backend() == "cpu":
-            each = max(count for count in range(1, most + 1) if n % count == 0)
-            x = jax.lax.map(early, x.reshape(-1, each, *x.shape[1:]))
-            x = x.reshape(n, *x.shape[2:])
-        else:
-            x = early(x)
-        return self.stages(x, large + 1, last, training).mean((1, 2), jnp.float32)
+        last = len(self.architecture.depths)
+        return self.stages(self.stem(x, training), 1, last, training).mean((1, 2), jnp.float32)
