@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # run.sh DATA OUT [PART ...]: the runs behind the claims in docs/results.md. The same command resumes.
-# DATA holds cifar20, cifar100, playing_cards, bccd and kitti.
+# DATA holds cifar20, cifar100, playing_cards and bccd.
 set -euo pipefail
 here=$(dirname "$0") data=$1 out=$2
 shift 2
@@ -30,19 +30,12 @@ cifar() {
     image_size=32 stream.images=50 batch_size=50 augment=flip
 }
 
-cards=(jaxinc sweep "$here/boxes.yaml" --data "$data/playing_cards")
-cells=("${cards[@]}" --data "$data/bccd" "start=$out/first/afd/seed-{seed}/model")
-
 distillation() {
+  local cards=(jaxinc sweep "$here/boxes.yaml" --data "$data/playing_cards")
+  local both=("${cards[@]}" --data "$data/bccd" "start=$out/first/afd/seed-{seed}/model")
   "${cards[@]}" --out "$out/first" --seeds 0,1 epochs=6
-  "${cells[@]}" --out "$out/distillation" --seeds 0,1 --methods finetune,afd,lwf,feature,attention
-  "${cells[@]}" --out "$out/distillation" --seeds 0 --methods afd-bu,afd-td
-}
-
-exemplars() {  # after distillation. The first two steps of `three` serve as the runs with memory=20
-  "${cells[@]}" --data "$data/kitti" --out "$out/three" --seeds 0 --methods finetune,afd memory=20
-  "${cells[@]}" --out "$out/exemplars" --seeds 0 --vary sampling=hard,random memory=20
-  "${cells[@]}" --out "$out/exemplars" --seeds 0 --vary memory=6
+  "${both[@]}" --out "$out/distillation" --seeds 0,1 --methods finetune,afd,lwf,feature,attention
+  "${both[@]}" --out "$out/distillation" --seeds 0 --methods lwf --vary distil=0.1
 }
 
 gaps() {
@@ -57,5 +50,5 @@ gaps() {
   done
 }
 
-[ $# -gt 0 ] || set -- toys cifar distillation exemplars gaps
+[ $# -gt 0 ] || set -- toys cifar distillation gaps
 for part; do "$part"; done
