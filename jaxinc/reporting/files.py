@@ -36,7 +36,6 @@ class Destination:
             if (self.folder / name).exists():
                 raise UserError(f"{self.folder / name} is not the report's: move it away")
         self.remove()
-        self.folder.mkdir(parents=True, exist_ok=True)
         write_json(self.folder / REPORT_LIST, list(files))
         for name, content in files.items():
             (self.folder / name).write_bytes(content)
