@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import scipy
 
 from jaxinc.classify.classifiers import Classifier, unit
 
@@ -52,13 +53,12 @@ def solve(
     scaled to wᵀ(G + λI)w = images / classes: every class's output has the same power, that of an
     indicator among classes of equal size.
     """
-    from scipy import linalg  # slow to import, and `predict` has no use for it
-
     if strength is None:
         strength = float(STRENGTHS[np.argmin(gcv(gram, sums, counts, images))])
     shifted = gram.copy()
     shifted[np.diag_indices_from(shifted)] += strength
-    weights = linalg.cho_solve(linalg.cho_factor(shifted.T, overwrite_a=True), sums.T).T
+    factor = scipy.linalg.cho_factor(shifted.T, overwrite_a=True)
+    weights = scipy.linalg.cho_solve(factor, sums.T).T
     power = np.einsum("cd,cd->c", weights, sums).clip(1e-300)
     return weights * np.sqrt(images / len(sums) / power)[:, None], strength
 
@@ -69,9 +69,7 @@ def gcv(gram: np.ndarray, sums: np.ndarray, counts: np.ndarray, images: int) -> 
     G = QTQᵀ with T tridiagonal takes half the time of an eigendecomposition, and makes the solve
     for each strength linear in d.
     """
-    from scipy import linalg
-    from scipy.linalg import lapack
-
+    linalg, lapack = scipy.linalg, scipy.linalg.lapack
     work = int(lapack.dsytrd_lwork(len(gram), lower=1)[0])
     reflectors, diagonal, below, tau, _ = lapack.dsytrd(gram, lower=1, lwork=work)
     rotated = sums.T.copy()  # Qᵀs; Q leaves the first coordinate alone

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 
 
 def match_labels(truth: Sequence[str], predicted: Sequence[str]) -> dict[str, str]:
@@ -11,11 +12,9 @@ def match_labels(truth: Sequence[str], predicted: Sequence[str]) -> dict[str, st
     An edge weighs as many as the test images of that class that got that label. Labels that are
     left over are missing from the result, and a class that is left over scores 0.
     """
-    from scipy.optimize import linear_sum_assignment
-
     classes, rows = np.unique(truth, return_inverse=True)
     labels, columns = np.unique(predicted, return_inverse=True)
     weights = np.zeros((len(classes), len(labels)), int)
     np.add.at(weights, (rows, columns), 1)
-    pairs = zip(*linear_sum_assignment(weights, maximize=True), strict=True)
+    pairs = zip(*scipy.optimize.linear_sum_assignment(weights, maximize=True), strict=True)
     return {str(labels[j]): str(classes[i]) for i, j in pairs if weights[i, j]}
