@@ -12,7 +12,7 @@ import jaxinc
 from jaxinc.cli import output
 from jaxinc.cli.output import say, table
 from jaxinc.cli.process import allow_large_images
-from jaxinc.text import percent, plural
+from jaxinc.text import plural
 
 app = typer.Typer(
     help="Teach a classifier or a detector new things without the old data, and measure what "
@@ -72,15 +72,7 @@ def demo(
     """Learn a small sample of rendered toys with iCaRL and with a learner that forgets."""
     with jaxinc.show_progress():
         runs = jaxinc.run_demo(out, restart=restart)
-    toys = next(iter(runs.values()))["classes"]
-    rows: dict[str, list[str]] = {"": list(runs)}
-    for slot, toy in enumerate(toys):
-        rows[toy] = [percent(results["matrix"][-1][slot]) for results in runs.values()]
-    for title, key in ("all toys", "last"), ("forgetting", "forgetting"):
-        rows[title] = [percent(results[key]) for results in runs.values()]
-    say("Accuracy on new views after the last exposure, the toys in the order that they came:")
-    table({title: "".join(f"{cell:>10}" for cell in row) for title, row in rows.items()}, "  ")
-    say(f"Open {os.path.join(out, 'report.html')}. The frames, results and models lie beside it.")
+    output.demo(runs, out)
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jaxinc
@@ -23,6 +23,24 @@ def table(rows: Mapping[str, Any], indent: str = "") -> None:
         else:
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             say(f"{indent}{key:{width}}  {text}")
+
+
+def _columns(lines: Sequence[Sequence[str]], indent: str = "") -> None:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        say(indent + "  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def demo(runs: Mapping[str, Mapping[str, Any]], folder: str) -> None:
+    lines = [["", *runs]]
+    for slot, toy in enumerate(next(iter(runs.values()))["classes"]):
+        lines.append([toy, *(percent(run["matrix"][-1][slot]) for run in runs.values())])
+    for title, key in ("all toys", "last"), ("forgetting", "forgetting"):
+        lines.append([title, *(percent(run[key]) for run in runs.values())])
+    say("Accuracy on new views after the last exposure, the toys in the order that they came:")
+    _columns(lines, "  ")
+    page = os.path.join(folder, "report.html")
+    say(f"Open {page}. The frames, results and models lie beside it.")
 
 
 def learned(model: str, done: "jaxinc.Learned | jaxinc.LearnedTask") -> None:
@@ -118,7 +136,5 @@ def report(done: "jaxinc.Report") -> None:
     for row in done.summary:
         scores = (points(row[title], row[f"{title}, deviation"]) for title in titles)
         lines.append([row["run"], row["seeds"], *scores])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        say("  ".join(map(str.ljust, line, widths)).rstrip())
+    _columns(lines)
     say(f"report: {done.page}")
