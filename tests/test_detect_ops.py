@@ -76,6 +76,20 @@ def test_sampling_keeps_its_rules():
         close(ious[rows, matches][positive], best[rows][positive])
 
 
+@pytest.mark.parametrize(("balance", "chances"), [(False, [0.9, 0.08, 0.02]), (True, [1 / 3] * 3)])
+def test_a_balanced_draw_gives_each_class_the_same_chance(balance, chances):
+    """Four objects of three classes, with 45, 4 and 1 positives among 70 candidates."""
+    places = np.arange(5)[:, None] * 20.0 + np.array([[0, 0, 10, 10]])
+    candidates = places.repeat([30, 15, 4, 1, 20], 0)
+    targets = Targets(places[:4], np.array([1, 1, 2, 3]), None)
+    draw = partial(sample, count=4, share=0.25, thresholds=(0.5, 0.5), balance=balance)
+    drawn = jax.jit(jax.vmap(draw, (0, None, None, None)))(
+        jax.random.split(KEY, 4000), candidates, np.ones(70, bool), targets
+    )
+    slots = targets.slots[np.asarray(drawn.matches)[drawn.positive]]
+    np.testing.assert_allclose(np.bincount(slots)[1:] / 4000, chances, atol=0.025)
+
+
 def test_each_of_300_objects_gets_an_anchor_and_an_empty_image_has_finite_gradients():
     anchors, size = boxes.anchors(20, 15, (24,)), np.array([240, 320])
     small = np.asarray(anchors[1::3]) + np.array([9, 9, -9, -9])
@@ -89,6 +103,24 @@ def test_each_of_300_objects_gets_an_anchor_and_an_empty_image_has_finite_gradie
         KEY, np.zeros(900), np.ones((900, 4)), anchors, rpn.usable_anchors(anchors, size), empty
     )
     close([loss, gradients[0].sum(), abs(gradients[1]).sum()], [np.log(2), 0.5, 0])
+
+
+@pytest.mark.parametrize("balance", [False, True])
+@pytest.mark.parametrize("slots", [[1, 1, 1, 2], [2, 0, 0, 0], [0, 0, 0, 0]])
+def test_the_rpns_loss_weighs_anchors_or_classes_alike(slots, balance):
+    """Ten anchors apart, of which the first lie exactly on the objects."""
+    rng, slots = np.random.default_rng(0), np.array(slots)
+    anchors = np.arange(10)[:, None] * 20.0 + np.array([[0, 0, 10, 10]])
+    logits, deltas = rng.normal(size=10), rng.uniform(1, 2, (10, 4))
+    classes = np.pad(slots, (0, 6))
+    hit = np.log1p(np.exp(-logits)) + (deltas - 1 / 18).sum(1)
+    each = np.where(classes, hit, np.log1p(np.exp(logits)))
+    means = [each[classes == slot].mean() for slot in np.unique(classes)]
+    balanced = 3 / 4 * means[0] + sum(means[1:]) / max(len(means) - 1, 1) / 4
+    loss = jax.jit(partial(rpn.rpn_loss, balance=balance))(
+        KEY, logits, deltas, anchors, np.ones(10, bool), Targets(anchors[:4], slots, None)
+    )
+    close(loss, balanced if balance else each.mean())
 
 
 @pytest.mark.parametrize("unlabelled", [[True, False, False], [True, True, False]])

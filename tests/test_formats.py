@@ -36,6 +36,7 @@ def test_a_detectors_run_of_format_1_opens_whole(tmp_path):
     assert [best.label, pytest.approx([best.score, *best.box], abs=1e-2)] == recorded["best"]
     assert [len(one.boxed.boxes) for one in jaxinc.load(model).tasks[0].exemplars] == [2, 2]
     assert jaxinc.learn(model, tmp_path / "warm").images == 0
+    assert not jaxinc.load(model).settings.balance
 
 
 @pytest.fixture(scope="module")

@@ -76,7 +76,8 @@ def learn(
     old, generation, _ = storage.load(store) if store.exists() else (None, None, None)
     method = keep_method(store, old.method, method) if old else method or DEFAULT
     recipe = find_method(method)
-    settings = settings_for(recipe, old.settings.model_dump() if old else {}, overrides)
+    kept = old.settings.model_dump() if old else {"balance": True}  # `run` starts from the paper
+    settings = settings_for(recipe, kept, overrides)
     if old:
         keep_settings(store, old.settings, settings, FIXED)
     name = dataset.title if task is None else class_name(task)

@@ -1,5 +1,6 @@
 """The second stage: the regions that it trains on, its loss, and its detections."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -28,12 +29,13 @@ class Detections(NamedTuple):
     scores: Array  # 0 for padding
 
 
-def sample_regions(key: Array, proposals: Proposals, targets: Targets, count: int) -> Regions:
+def sample_regions(
+    key: Array, proposals: Proposals, targets: Targets, count: int, balance: bool
+) -> Regions:
     candidates = jnp.concatenate([proposals.boxes, targets.boxes])
     usable = jnp.concatenate([proposals.real, targets.slots > 0])
-    rows, matches, positive, real = sample(
-        key, candidates, usable, targets, count=count, share=0.25, thresholds=(0.5, 0.5)
-    )
+    draw = partial(sample, count=count, share=0.25, thresholds=(0.5, 0.5), balance=balance)
+    rows, matches, positive, real = draw(key, candidates, usable, targets)
     deltas = boxes.encode(targets.boxes[matches], candidates[rows], WEIGHTS)
     return Regions(candidates[rows], positive * targets.slots[matches], deltas, real)
 

@@ -8,12 +8,12 @@ from jax import Array, lax
 
 from jaxinc.detect.boxes import area, intersection, iou
 
-PADDING, IGNORED = 0, -1
+IGNORED = -1
 
 
 class Targets(NamedTuple):
     boxes: Any  # [capacity, 4]
-    slots: Any  # [capacity]: the class's slot, PADDING or IGNORED
+    slots: Any  # [capacity]: the class's slot, 0 for padding, or IGNORED
     unlabelled: Any  # [slots], bool: the background, and any class that was not looked for
 
 
@@ -22,6 +22,11 @@ class Sample(NamedTuple):
     matches: Array  # into the true boxes
     positive: Array
     real: Array
+
+
+def class_sizes(slots: Array, positive: Array) -> Array:
+    """For each row, how many positives are of its class."""
+    return ((slots[:, None] == slots[None]) & positive[None]).sum(1)
 
 
 def sample(
@@ -34,11 +39,13 @@ def sample(
     share: float,
     thresholds: tuple[float, float],
     rescue: bool = False,
+    balance: bool = False,
 ) -> Sample:
     """`count` candidates, of which at most `share` are positive.
 
     One is negative under the first IoU and positive from the second. With `rescue`, so is the best
-    for each true box. One that lies on an ignored box is never negative.
+    for each true box. One that lies on an ignored box is never negative. With `balance`, a
+    positive's weight in the draw is one over the number of positives of its class.
     """
     low, high = thresholds
     every = iou(candidates, targets.boxes)
@@ -51,7 +58,10 @@ def sample(
     negative = usable & ~positive & ~doubtful & (ious.max(1) < low)
 
     count, noise = min(count, len(candidates)), jax.random.uniform(key, usable.shape)
-    _, drawn = lax.top_k(jnp.where(positive, noise, -1), int(count * share))
+    priority = noise
+    if balance:  # the largest of noise ** (1 / weight) are a weighted draw without replacement
+        priority = noise ** (class_sizes(targets.slots[ious.argmax(1)], positive) / len(candidates))
+    _, drawn = lax.top_k(jnp.where(positive, priority, -1), int(count * share))
     positive &= jnp.zeros_like(positive).at[drawn].set(True)
     ranks, rows = lax.top_k(jnp.where(positive, 2, jnp.where(negative, noise, -1)), count)
     return Sample(rows, ious[rows].argmax(1), positive[rows], ranks >= 0)

@@ -36,10 +36,10 @@ def detection_loss(view: View, part: Part) -> Array:
     """Each image's four losses, added."""
     settings, anchors, targets = view.settings, view.anchors, part.targets
     usable = jax.vmap(partial(usable_anchors, anchors, border=settings.border_anchors))
-    first = jax.vmap(rpn_loss, (0, 0, 0, None, 0, 0))(
+    first = jax.vmap(partial(rpn_loss, balance=settings.balance), (0, 0, 0, None, 0, 0))(
         part.random(0), *view.rpn, anchors, usable(view.sizes), targets
     )
-    sample = jax.vmap(partial(sample_regions, count=settings.rois))
+    sample = jax.vmap(partial(sample_regions, count=settings.rois, balance=settings.balance))
     regions = sample(part.random(1), view.proposals, targets)
     second = jax.vmap(partial(head_loss, knee=settings.box_knee))
     return first + second(*view.outputs(regions.boxes), regions, targets.unlabelled)

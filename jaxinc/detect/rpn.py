@@ -7,7 +7,7 @@ import optax
 from jax import Array
 
 from jaxinc.detect import boxes
-from jaxinc.detect.matching import Targets, sample
+from jaxinc.detect.matching import Targets, class_sizes, sample
 from jaxinc.detect.nms import nms
 
 NMS = 0.7  # the IoU over which proposals suppress each other
@@ -33,15 +33,29 @@ def usable_anchors(anchors: Array, size: Array, border: bool = True) -> Array:
 
 
 def rpn_loss(
-    key: Array, logits: Array, deltas: Array, anchors: Array, usable: Array, targets: Targets
+    key: Array,
+    logits: Array,
+    deltas: Array,
+    anchors: Array,
+    usable: Array,
+    targets: Targets,
+    balance: bool = False,
 ) -> Array:
+    """A mean over sampled anchors. With `balance`, the classes share a quarter of it evenly."""
     rows, matches, positive, real = sample(
         key, anchors, usable, targets, count=256, share=0.5, thresholds=(0.3, 0.7), rescue=True
     )
     errors = deltas[rows] - boxes.encode(targets.boxes[matches], anchors[rows])
     losses = optax.losses.sigmoid_binary_cross_entropy(logits[rows], positive)
     losses += positive * smooth_l1(errors, 1 / 9)
-    return (losses * real).sum() / jnp.maximum(real.sum(), 1)
+    if not balance:
+        return _mean(losses, real)
+    rarity = positive / jnp.maximum(class_sizes(targets.slots[matches], positive), 1)
+    return _mean(losses, rarity) / 4 + _mean(losses, real & ~positive) * 3 / 4
+
+
+def _mean(losses: Array, weights: Array) -> Array:
+    return (losses * weights).sum() / jnp.maximum(weights.sum(), 1)
 
 
 def propose(

@@ -33,6 +33,7 @@ class StepSettings(Config):
     candidates: PositiveInt = 2000
     proposals: PositiveInt = 300
     rois: Annotated[int, Field(ge=4)] = 64
+    balance: bool = False
     box_knee: PositiveFloat = 1 / 9
     distil: NonNegativeFloat | None = None
     distil_relative: NonNegativeFloat = 1.5  # about λ = 0.03 on ResNet-18
