@@ -44,7 +44,8 @@ def home(tmp_path_factory):
     shutil.copytree(home / "one", home / "two")
     jaxinc.learn(home / "two", shapes.folder(home / "cool", COOL, seed=1))
     shapes.folder(home / "warm", WARM)
-    (home / "tiny.yaml").write_text(yaml.safe_dump(shapes.SETTINGS | {"epochs": 2, "memory": 0}))
+    preset = shapes.SETTINGS | {"epochs": 2, "memory": 0, "balance": True}
+    (home / "tiny.yaml").write_text(yaml.safe_dump(preset))
     return home
 
 
@@ -59,7 +60,8 @@ def test_both_tasks_are_learned_and_kept(home, cli):
         assert result["map"] > 0.6 and list(result["per_class"]) == classes
         assert (result["task"], result["ap_kind"], result["trained_on"]) == (name, "all-point", 0)
     assert "24 were trained on" in cli("eval", home / "two", home / "warm", "--split", "train")
-    assert jaxinc.inspect(home / "two")["tasks"]["warm"]["exemplars"] == 20
+    stored = jaxinc.inspect(home / "two")
+    assert stored["tasks"]["warm"]["exemplars"] == 20 and stored["settings"]["balance"]
 
 
 def test_predict_gives_and_draws_boxes_in_the_images_own_pixels(home, cli, tmp_path):
@@ -367,5 +369,6 @@ def test_the_papers_presets_hold_its_settings():
                 METHODS["afd"], preset.settings, preset.methods["afd"], plan.settings
             )
             assert (chosen.backbone, chosen.distil, chosen.ap) == ("seresnet50", 1e-4, "11-point")
+            assert not chosen.balance and preset.methods["lwf"] == {"distil": "1"}
             schedule = chosen.schedule(100)
             assert [schedule.rate(e) for e in (0, 19, 20)] == pytest.approx([0.01, 0.01, 0.001])

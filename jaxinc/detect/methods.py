@@ -75,7 +75,7 @@ class AFD(Method):
 class LwF(Method):
     """An old head must answer as it did, on the regions that it least took for background."""
 
-    defaults = {"distil": 1}
+    defaults = {"distil": 0.1}  # its authors' 1 slows the new task, and keeps no more
     every_head = True
 
     def distil(self, pair: Pair) -> Array:

@@ -25,3 +25,4 @@ methods:
   afd-bu: {distil: 1e-4}
   afd-td: {distil: 1e-4}
   feature: {distil: 1e-4}
+  lwf: {distil: 1}
