@@ -31,11 +31,11 @@ cifar() {
 }
 
 distillation() {
-  local cards=(jaxinc sweep "$here/boxes.yaml" --data "$data/playing_cards")
-  local both=("${cards[@]}" --data "$data/bccd" "start=$out/first/afd/seed-{seed}/model")
-  "${cards[@]}" --out "$out/first" --seeds 0,1 epochs=6
-  "${both[@]}" --out "$out/distillation" --seeds 0,1 --methods finetune,afd,lwf,feature,attention
-  "${both[@]}" --out "$out/distillation" --seeds 0 --methods lwf --vary distil=0.1
+  local cells=(jaxinc sweep small/detect --data "$data/bccd" --seeds 0)
+  local both=("${cells[@]}" --data "$data/playing_cards" "start=$out/first/afd/seed-{seed}/model")
+  "${cells[@]}" --out "$out/first"
+  "${both[@]}" --out "$out/distillation" --methods finetune,attention,feature,lwf,afd-td,afd-bu,afd
+  "${both[@]}" --out "$out/distillation" --vary memory=20
 }
 
 gaps() {
