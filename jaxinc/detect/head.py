@@ -10,7 +10,7 @@ from jax import Array
 from jaxinc.detect import boxes
 from jaxinc.detect.matching import Targets, sample
 from jaxinc.detect.nms import nms
-from jaxinc.detect.rpn import Proposals, smooth_l1
+from jaxinc.detect.rpn import Proposals, smooth_l1, weighted_mean
 
 WEIGHTS = 10, 5
 LEAST_SCORE = 1e-3
@@ -49,7 +49,7 @@ def head_loss(
     background = jax.nn.logsumexp(jnp.where(unlabelled[None], logs, -1e9), -1)
     errors = deltas[rows, regions.slots] - regions.deltas
     losses = jnp.where(foreground, smooth_l1(errors, knee) - logs[rows, regions.slots], -background)
-    return (losses * regions.real).sum() / jnp.maximum(regions.real.sum(), 1)
+    return weighted_mean(losses, regions.real)
 
 
 def detections(

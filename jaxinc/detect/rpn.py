@@ -49,12 +49,12 @@ def rpn_loss(
     losses = optax.losses.sigmoid_binary_cross_entropy(logits[rows], positive)
     losses += positive * smooth_l1(errors, 1 / 9)
     if not balance:
-        return _mean(losses, real)
+        return weighted_mean(losses, real)
     rarity = positive / jnp.maximum(class_sizes(targets.slots[matches], positive), 1)
-    return _mean(losses, rarity) / 4 + _mean(losses, real & ~positive) * 3 / 4
+    return weighted_mean(losses, rarity) / 4 + weighted_mean(losses, real & ~positive) * 3 / 4
 
 
-def _mean(losses: Array, weights: Array) -> Array:
+def weighted_mean(losses: Array, weights: Array) -> Array:
     return (losses * weights).sum() / jnp.maximum(weights.sum(), 1)
 
 
