@@ -20,7 +20,7 @@ from jaxinc.cli.process import HUGE_PAGES
 from jaxinc.configs import load_preset
 from jaxinc.data.sources import open_dataset
 from jaxinc.data.streams import Stream
-from jaxinc.nn.weights import IMAGENET_WEIGHTS, weights_file
+from jaxinc.nn.weights import DEFAULT_WEIGHTS, weights_file
 
 HERE = Path(__file__).parent
 ICARL = "small/cifar20"
@@ -94,7 +94,7 @@ def whole(command: list[Any], scratch: Path) -> Side:
 
 def icarl(job: Job, peers: dict[str, str], data: Path | None, scratch: Path) -> dict[str, Side]:
     """Each side as one process, on the same exposures. `data` also brings ImageNet's weights."""
-    weights = weights_file(IMAGENET_WEIGHTS[job.backbone]) if data else scratch / "weights"
+    weights = weights_file(DEFAULT_WEIGHTS[job.backbone]) if data else scratch / "weights"
     if not data:
         seeded.write(weights, job.backbone)
         data = seeded.class_folders(scratch / "data")

@@ -43,6 +43,15 @@ def test_imagenet_weights_give_timms_features(source):
     assert_close(features(name, *weights, seeded.images())[0], TIMM[source])
 
 
+def test_dinov2_pools_timms_tokens():
+    early, last = TIMM["dinov2/tokens"][:, 0]
+    bell = np.exp(-0.5 * (np.array([-1, 0, 1]) / 3 / 0.175) ** 2)
+    pooled = [np.outer(bell, bell).ravel() @ tokens[1:] for tokens in (early, last)]
+    want = np.concatenate([part / np.sqrt(np.mean(part**2)) for part in (*pooled, last[0])])
+    weights = pretrained_weights("dinov2")
+    assert_close(features("dinov2", *weights, seeded.square())[0][0], want)
+
+
 def test_training_mode_matches_timm_whatever_the_padding_holds(tmp_path):
     params, stats = pretrained_weights("resnet18", timm_file("resnet18", tmp_path))
     x = np.concatenate([seeded.images(), 1e3 * seeded.images()[:1]])

@@ -15,6 +15,7 @@ from jaxinc.classify.network import initial_network
 from jaxinc.classify.settings import Settings
 from jaxinc.data.images import ArrayImage
 from jaxinc.nn.resnet import ARCHITECTURES, Architecture
+from jaxinc.nn.vit import TRANSFORMERS, Transformer
 
 NAMES = ["007", "é <b>", "red"]
 
@@ -45,12 +46,15 @@ def test_exemplars_never_travel(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "design",
-    [Architecture((2, 1), 16, True, True), Architecture((1, 2), 8, small_input=True)],
-    ids=["squeezed bottlenecks", "small input"],
+    "name, table, design",
+    [
+        ("squeezed-bottlenecks", ARCHITECTURES, Architecture((2, 1), 16, True, True)),
+        ("small-input", ARCHITECTURES, Architecture((1, 2), 8, small_input=True)),
+        ("transformer", TRANSFORMERS, Transformer(3, 48, 2, patch=6, grid=7, taps=(1, 3))),
+    ],
 )
-def test_other_blocks_and_any_size_of_image(design, tmp_path, monkeypatch):
-    monkeypatch.setitem(ARCHITECTURES, name := f"tiny-{design.width}", design)
+def test_other_blocks_and_any_size_of_image(name, table, design, tmp_path, monkeypatch):
+    monkeypatch.setitem(table, name, design)
     settings, rng = (
         Settings(backbone=name, pretrained=False, image_size=24),
         np.random.default_rng(0),
@@ -60,6 +64,8 @@ def test_other_blocks_and_any_size_of_image(design, tmp_path, monkeypatch):
         {key: a + rng.uniform(0, 0.3, a.shape).astype("f") * (a.ndim == 1) for key, a in t.items()}
         for t in network[:2]
     )
+    # Larger queries and keys make the attention far from uniform.
+    params |= {key: 10 * a for key, a in params.items() if key.endswith("qkv.weight")}
     means = NearestMean(rng.normal(size=(3, design.features)) + 0.5)
     model = Model("ncm", settings, network._replace(params=params, stats=stats), NAMES, means)
     session, _ = deployed.exported(model, tmp_path)
@@ -67,7 +73,8 @@ def test_other_blocks_and_any_size_of_image(design, tmp_path, monkeypatch):
         image = rng.integers(256, size=(height, width, 3), dtype=np.uint8)
         (label,), (scores,) = session.run(None, {"images": image[None]})
         (ours,) = jaxinc.predict(model, [image])
-        assert (NAMES[label], scores[label]) == (ours.label, pytest.approx(ours.score, abs=3e-4))
+        near = 1e-5 if height == width == 24 else 2e-3  # resizing may round a pixel the other way
+        assert (NAMES[label], scores[label]) == (ours.label, pytest.approx(ours.score, abs=near))
 
 
 def test_photos_get_the_labels_that_predict_gives(real_data, cli):

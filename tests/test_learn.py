@@ -55,6 +55,18 @@ def test_three_calls_equal_one_run_of_the_same_steps(model, tmp_path, preset, me
     toy.assert_same(jaxinc.load(model), jaxinc.load(tmp_path / "run/model"))
 
 
+@pytest.mark.parametrize("method", ["ridge", "icarl-d"])
+def test_a_transformer_is_stored_and_taught_again(model, tmp_path, method):
+    with pytest.raises(UserError, match="a multiple of 4"):
+        learn(model, toy.arrays(["red"], 2), method, backbone="tiny-vit", image_size=10)
+    learn(model, toy.folder(tmp_path / "a", ["red", "green"]), method, backbone="tiny-vit")
+    before = jaxinc.load(model).network.params
+    jaxinc.learn(model, toy.folder(tmp_path / "b", ["blue"]))
+    assert labels(model, ["red", "green", "blue"]) == ["red", "green", "blue"]
+    after = jaxinc.load(model).network.params
+    assert {(after[key] != before[key]).any() for key in before} == {method != "ridge"}
+
+
 def test_a_grown_folder_teaches_only_what_is_new(model, tmp_path):
     data = toy.folder(tmp_path / "data", ["red", "blue"])
     assert learn(model, data) == jaxinc.Learned(True, (), ("blue", "red"), 12, 0, 0)

@@ -4,13 +4,14 @@ import csv
 import shutil
 
 import numpy as np
+import pytest
 from safetensors.numpy import load_file
 
 import jaxinc
 from jaxinc.classify.network import feature_batches, initial_network
 from jaxinc.classify.settings import Settings
 from jaxinc.data.images import FileImage
-from jaxinc.nn.weights import IMAGENET_WEIGHTS, weights_file
+from jaxinc.nn.weights import DEFAULT_WEIGHTS, weights_file
 
 SMALL = {"image_size": 64, "random_features": 2048}
 
@@ -22,7 +23,7 @@ def test_top_1_on_imagenet_photos(real_data):
     features = np.concatenate(
         list(feature_batches(initial_network(Settings()), Settings(), images))
     )
-    head = load_file(weights_file(IMAGENET_WEIGHTS["resnet18"]))
+    head = load_file(weights_file(DEFAULT_WEIGHTS["resnet18"]))
     predicted = (features @ head["fc.weight"].T + head["fc.bias"]).argmax(1)
     accuracy = np.mean(predicted == [int(row["class_index"]) for row in rows])
     print(f"top-1: {accuracy:.3f}")
@@ -62,6 +63,7 @@ def test_a_class_of_5_is_found_beside_one_of_500(real_data, tmp_path):
     assert min(per_class.values()) > 0.7
 
 
+@pytest.mark.slow
 def test_icarl_keeps_what_lwf_forgets(real_data, tmp_path):
     settings = {"stream.classes": 3, "stream.images": 40, "batch_size": 40, "epochs": 3}
     icarl, lwf = (

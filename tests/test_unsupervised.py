@@ -7,8 +7,10 @@ import pytest
 import toy
 
 import jaxinc
-from jaxinc.classify import novelty
+from jaxinc.classify import network, novelty
+from jaxinc.classify.ridge import expand
 from jaxinc.classify.trial import ClassificationTrial
+from jaxinc.data.loading import decode
 from jaxinc.metrics.accuracy import per_class_accuracy
 from jaxinc.metrics.matching import match_labels
 
@@ -55,8 +57,33 @@ def test_the_distance_is_between_whitened_mean_unit_features():
     moment = means.T @ means + clip.T @ clip / len(clip)
     white = np.linalg.inv(np.linalg.cholesky(moment + 0.05 * np.eye(len(moment)))).T
     want = np.linalg.norm(unit(means @ white) - unit(clip.mean(0, keepdims=True) @ white), axis=1)
-    name, distance = novelty.nearest_class(model, [e.image for e in toy.examples(["green"])])
+    name, distance = novelty.nearest_class(model, features("green"))
     assert name == model.classes[want.argmin()] and distance == pytest.approx(want.min(), abs=1e-4)
+
+
+def test_ridge_whitens_by_every_image_that_it_has_learned():
+    model = toy.taught("ridge", toy.examples(["red", "blue"]))
+    clips = [
+        model.features([e.image for e in toy.examples([n])]) for n in (*model.classes, "green")
+    ]
+    rows = [expand(clip, model.classifier.projection) for clip in clips]
+    means, every = np.array([clip.mean(0) for clip in rows]), np.concatenate(rows)
+    inner = means @ np.linalg.inv(every.T @ every + 0.02 * len(rows[2]) * np.eye(64)) @ means.T
+    cosines = inner[2, :2] / np.sqrt(inner[2, 2] * np.diag(inner)[:2])
+    found = novelty.ridge_distances(clips[2], model.classifier)
+    np.testing.assert_allclose(found, np.sqrt(2 - 2 * cosines), atol=1e-4)
+
+
+def test_a_frozen_backbone_sees_a_clip_once_and_learns_as_with_a_label(tmp_path, monkeypatch):
+    clip, decoded = toy.folder(tmp_path / "data", ["red"]) / "red", []
+    monkeypatch.setattr(
+        network, "decode", lambda images, size: decoded.extend(images) or decode(images, size)
+    )
+    jaxinc.learn_unsupervised(tmp_path / "without", clip, settings=toy.SETTINGS)
+    assert len(decoded) == len(list(clip.iterdir()))
+    jaxinc.learn(tmp_path / "with", clip.parent, settings=toy.SETTINGS)
+    weights = (jaxinc.load(tmp_path / name).classifier.weights for name in ("without", "with"))
+    np.testing.assert_allclose(*weights, atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(5))

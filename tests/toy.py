@@ -13,8 +13,10 @@ from jaxinc.classify.network import initial_network
 from jaxinc.classify.teaching import settings_for, teach
 from jaxinc.data.sources import open_dataset
 from jaxinc.nn.resnet import ARCHITECTURES, Architecture
+from jaxinc.nn.vit import TRANSFORMERS, Transformer
 
 ARCHITECTURES["tiny"] = Architecture((1,), width=16)
+TRANSFORMERS["tiny-vit"] = Transformer(2, 16, 2, patch=4, grid=3, taps=(1, 2))
 
 SETTINGS = {
     "backbone": "tiny",

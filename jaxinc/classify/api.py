@@ -82,8 +82,8 @@ def learn_unsupervised(
         return _learned(lesson, before, before, examples, new)
     verify(new)
     # Frames that it has learned keep their class, but help to recognise the clip.
-    decision = decide(before, lesson.method, [example.image for example in examples])
-    after = lesson.teach(before, [replace(e, label=decision.label) for e in new])
+    decision, features = decide(before, lesson.method, [example.image for example in examples])
+    after = lesson.teach(before, [replace(e, label=decision.label) for e in new], features)
     return replace(_learned(lesson, before, after, examples, new), decision=decision)
 
 

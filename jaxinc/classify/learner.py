@@ -33,6 +33,8 @@ class Exposure:
     classes: list[str]  # those that it shows, new or returning
     # Its images that were learned under another class, by digest: that class, None if forgotten.
     moved: Mapping[bytes, str | None]
+    # Every image's features by digest, where the model from before the step has computed them.
+    features: Mapping[bytes, np.ndarray] | None = None
 
 
 class Block(NamedTuple):
@@ -161,6 +163,7 @@ class Learner:
     def blocks(self) -> Iterator[Block]:
         """The exposure's features in bounded pieces, for methods that keep running sums."""
         examples, moved = self._exposure.examples, self._exposure.moved
+        computed = self._exposure.features
         total = -(-len(examples) // _BLOCK)
         for index, block in enumerate(track(chunks(examples, _BLOCK), f"step {self.step}", total)):
             changes = np.zeros((len(block), len(self.classes)))
@@ -170,7 +173,9 @@ class Learner:
                         changes[row, self.slots[name]] = sign
             fresh = np.array([e.image.digest not in moved for e in block])
             features = partial(self.features, [e.image for e in block])
-            if self._scratch and total > 1:
+            if computed:
+                features = partial(np.stack, [computed[e.image.digest] for e in block])
+            elif self._scratch and total > 1:
                 place = self._scratch / f"{self.step}-{self._stages}-block-{index}"
                 features = partial(kept, place, features)
             yield Block(features(), changes, fresh)

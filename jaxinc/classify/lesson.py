@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from jaxinc.classify import storage
 from jaxinc.classify.methods import DEFAULT, find_method
 from jaxinc.classify.model import Model
@@ -36,10 +38,15 @@ class Lesson:
             return replace(self._stored.model, settings=self._settings)
         return Model(self.name, self._settings, initial_network(self._settings))
 
-    def teach(self, model: Model, examples: Sequence[Example]) -> Model:
+    def teach(
+        self,
+        model: Model,
+        examples: Sequence[Example],
+        features: Mapping[bytes, np.ndarray] | None = None,
+    ) -> Model:
         """One step, which is saved. If it is interrupted, the same call goes on from there."""
         shown = [(e.label, e.image.digest, e.negative and e.negative.digest) for e in examples]
         scratch = scratch_for(self._store, self._generation, self.name, self._settings, shown)
-        model = teach(model, self.method, examples, scratch)
+        model = teach(model, self.method, examples, scratch, features)
         storage.save(self._store, model, self._generation)
         return model

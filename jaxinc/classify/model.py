@@ -35,6 +35,9 @@ class Model:
     ) -> Iterator[np.ndarray]:
         return feature_batches(self.network, self.settings, images, mirror)
 
+    def features(self, images: Sequence[Image], mirror: bool = False) -> np.ndarray:
+        return np.concatenate(list(self.feature_batches(images, mirror)))
+
     def classify(self, features: np.ndarray) -> list[tuple[str, float]]:
         """The best class for each row of `features`, and its score."""
         assert self.classifier is not None

@@ -15,7 +15,6 @@ from jaxinc.engine import parallel
 from jaxinc.nn import backbone, weights
 from jaxinc.nn.backbone import Arrays
 from jaxinc.nn.precision import Precision, lowered
-from jaxinc.nn.resnet import ARCHITECTURES
 from jaxinc.progress import track
 from jaxinc.seeds import generator
 
@@ -70,7 +69,7 @@ def initial_network(settings: Settings) -> Network:
     normaliser = Normaliser(
         mean.astype(np.float32), scale.astype(np.float32), np.zeros((), np.int32)
     )
-    head = np.zeros((_FIRST_CAPACITY, ARCHITECTURES[settings.backbone].features), np.float32)
+    head = np.zeros((_FIRST_CAPACITY, backbone.designs()[settings.backbone].features), np.float32)
     return Network(params, stats, head, normaliser)
 
 

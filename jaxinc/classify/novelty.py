@@ -6,11 +6,12 @@ Features are whitened first. That damps what many classes share, such as a backg
 what changes within the exposure, such as the pose.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from jaxinc.classify import memory
 from jaxinc.classify.classifiers import NearestMean, unit
@@ -18,9 +19,11 @@ from jaxinc.classify.method import Method
 from jaxinc.classify.model import Model
 from jaxinc.classify.ridge import RidgeClassifier, expand
 from jaxinc.data.images import Image
+from jaxinc.data.loading import digests
 from jaxinc.errors import UserError
 
 _FLOOR = 0.05  # directions with less power than this are damped alike
+_GRAM_FLOOR = 0.02  # the same for `ridge`, for each frame of the exposure
 
 
 class Decision(NamedTuple):
@@ -53,25 +56,41 @@ def distances(frames: np.ndarray, means: np.ndarray) -> np.ndarray:
     return np.linalg.norm(points[1:] - points[0], axis=1)
 
 
-def nearest_class(model: Model, images: Sequence[Image]) -> tuple[str, float]:
-    """The class whose mean is nearest to that of `images`, and the distance."""
+def ridge_distances(features: np.ndarray, ridge: RidgeClassifier) -> np.ndarray:
+    """As `distances`, among the random features, where M covers every image that was learned."""
+    frames = expand(features, ridge.projection)
+    moment = ridge.full_gram() + frames.T @ frames
+    moment[np.diag_indices_from(moment)] += _GRAM_FLOOR * len(frames)
+    root = scipy.linalg.cholesky(moment.T, lower=True, overwrite_a=True)
+    points = np.concatenate([frames.mean(0, keepdims=True), ridge.sums])
+    points = unit(scipy.linalg.solve_triangular(root, points.T, lower=True).T)
+    return np.linalg.norm(points[1:] - points[0], axis=1)
 
-    def features(images: Sequence[Image], mirror: bool = False) -> np.ndarray:
-        return np.concatenate(list(model.feature_batches(images, mirror)))
 
-    vectors, means = unit(features(images)), model.classifier
-    if isinstance(means, RidgeClassifier):  # its sums are of the random features
-        vectors = unit(expand(vectors, means.projection))
-    elif not isinstance(means, NearestMean):
-        means = memory.mean_of_exemplars(model.memory, model.classes, features)
-    found = distances(vectors, means.sums)
+def nearest_class(model: Model, features: np.ndarray) -> tuple[str, float]:
+    """The class whose mean is nearest to that of an exposure's `features`, and the distance."""
+    means = model.classifier
+    if isinstance(means, RidgeClassifier):
+        found = ridge_distances(features, means)
+    else:
+        if not isinstance(means, NearestMean):
+            means = memory.mean_of_exemplars(model.memory, model.classes, model.features)
+        found = distances(unit(features), means.sums)
     return model.classes[found.argmin()], float(found.min())
 
 
-def decide(model: Model, method: Method, images: Sequence[Image]) -> Decision:
+def decide(
+    model: Model, method: Method, images: Sequence[Image]
+) -> tuple[Decision, Mapping[bytes, np.ndarray]]:
+    """The decision, and each image's features by digest, which `teach` need not compute again."""
+    features = model.features(images)
+    return _decision(model, method, features), dict(zip(digests(images), features, strict=True))
+
+
+def _decision(model: Model, method: Method, features: np.ndarray) -> Decision:
     threshold = model.settings.threshold or method.threshold
     assert threshold is not None
-    nearest, distance = nearest_class(model, images) if model.classes else (None, None)
+    nearest, distance = nearest_class(model, features) if model.classes else (None, None)
     if nearest is not None and distance is not None and distance <= threshold:
         return Decision(nearest, False, nearest, distance, threshold)
     names = (f"object-{number}" for number in count(len(model.classes) + 1))

@@ -34,6 +34,12 @@ class RidgeClassifier(Classifier):
     def logits(self, features: np.ndarray) -> np.ndarray:
         return np.matmul(expand(features, self.projection), self.weights.T)
 
+    def full_gram(self) -> np.ndarray:
+        triangle = np.tri(self.projection.shape[1], dtype=bool)
+        gram = np.zeros(triangle.shape)
+        gram[triangle] = gram.T[triangle] = self.gram
+        return gram
+
     def without(self, slot: int) -> Self:
         """Each class is a regression of its own, so the others need not be solved again."""
         sums, counts, weights = (

@@ -16,8 +16,9 @@ from pydantic import (
 from jaxinc.config import Config, suggest
 from jaxinc.data.augment import RECIPES
 from jaxinc.engine.training import Schedule
+from jaxinc.nn.backbone import designs
 from jaxinc.nn.precision import Precision
-from jaxinc.nn.resnet import ARCHITECTURES
+from jaxinc.nn.vit import TRANSFORMERS
 
 # These shape what a model stores, so they cannot change once it exists.
 FIXED = ("backbone", "pretrained", "weights", "image_size", "normalize", "seed", "random_features")
@@ -57,7 +58,7 @@ class Settings(Config):
     @field_validator("backbone", "augment")
     @classmethod
     def _known(cls, value: str, info: ValidationInfo) -> str:
-        choices = list(ARCHITECTURES if info.field_name == "backbone" else RECIPES)
+        choices = list(designs() if info.field_name == "backbone" else RECIPES)
         if value not in choices:
             raise ValueError(suggest(value, choices))
         return value
@@ -66,6 +67,16 @@ class Settings(Config):
     def _weights_are_used(self) -> Self:
         if self.weights is not None and not self.pretrained:
             raise ValueError("weights= has no effect with pretrained=false: set pretrained=true")
+        return self
+
+    @model_validator(mode="after")
+    def _patches_fit(self) -> Self:
+        design = TRANSFORMERS.get(self.backbone)
+        if design and self.image_size % design.patch:
+            raise ValueError(
+                f"{self.backbone} cuts images into patches of {design.patch} pixels: "
+                f"set image_size to a multiple of {design.patch}"
+            )
         return self
 
     def schedule(self, epochs: int, lr: float) -> Schedule:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pydantic
 
 from jaxinc.classify.learner import Exposure, Learner
@@ -59,9 +60,17 @@ def afresh(model: Model, examples: Sequence[Example]) -> Model:
 
 
 def teach(
-    model: Model, method: Method, examples: Sequence[Example], scratch: Path | None = None
+    model: Model,
+    method: Method,
+    examples: Sequence[Example],
+    scratch: Path | None = None,
+    features: Mapping[bytes, np.ndarray] | None = None,
 ) -> Model:
-    """The model after one more step. `scratch` is where a long step may save its progress."""
+    """The model after one more step. `scratch` is where a long step may save its progress.
+
+    `features` are the model's own for the examples, by digest. They hold only if it is frozen.
+    """
+    features = features if method.frozen else None
     if method.frozen:
         examples = unlearned(model, examples)
         if not examples:
@@ -75,7 +84,7 @@ def teach(
     model = _released(model, labels)
     moved = {d: model.seen[d] for d, name in labels.items() if model.seen.get(d, name) != name}
     negatives = [Example(e.negative, None) for e in examples if e.negative is not None]
-    exposure = Exposure(list(examples), negatives, list(groups), moved)
+    exposure = Exposure(list(examples), negatives, list(groups), moved, features)
     learner = Learner(model, exposure, scratch)
     if method.rehearses:
         quota(model.settings.memory, len(learner.classes))

@@ -130,14 +130,15 @@ class ClassificationTrial:
 
     def learn(self, step: int, store: Store, scratch: Path, run: str) -> None:
         examples = self.exposures[step] if self.method.incremental else [*chain(*self.exposures)]
-        self._notes = {}
+        self._notes, features = {}, None
         if self.stream.unsupervised or self.stream.calibrate:
-            decision = novelty.decide(self.model, self.method, [e.image for e in examples])
+            images = [example.image for example in examples]
+            decision, features = novelty.decide(self.model, self.method, images)
             self._notes["distance"] = decision.distance
             if self.stream.unsupervised:
                 self._notes["label"] = decision.label
                 examples = [replace(example, label=decision.label) for example in examples]
-        self.model = teach(self.model, self.method, examples, scratch)
+        self.model = teach(self.model, self.method, examples, scratch, features)
         self._generation = storage.save(store, self.model, self._generation, run, self._notes)
 
     def _seen(self) -> list[str]:

@@ -6,9 +6,10 @@ from jaxinc.classify.classifiers import Classifier, NearestMean, SigmoidHead, So
 from jaxinc.classify.model import Model
 from jaxinc.classify.ridge import RidgeClassifier
 from jaxinc.data.images import draft_size
-from jaxinc.exporting import layers
+from jaxinc.exporting import layers, vit
 from jaxinc.exporting.graph import Graph, Outputs, Value
-from jaxinc.nn.resnet import ARCHITECTURES
+from jaxinc.nn.backbone import designs
+from jaxinc.nn.vit import Transformer
 
 
 def _logits_and_scores(features: Value, classifier: Classifier | None) -> tuple[Value, Value]:
@@ -29,14 +30,17 @@ def _logits_and_scores(features: Value, classifier: Classifier | None) -> tuple[
 
 def classifier_file(model: Model) -> bytes:
     graph, network, size = Graph(), model.network, model.settings.image_size
-    arrays, architecture = network.params | network.stats, ARCHITECTURES[model.settings.backbone]
+    arrays, design = network.params | network.stats, designs()[model.settings.backbone]
     mean, scale, _ = network.normaliser
 
     x = layers.resized(graph.input("images", ["n", "height", "width", 3]), [size], [size])
     x = (x - mean.transpose(2, 0, 1)) / scale.transpose(2, 0, 1)
-    x = layers.stem(x, arrays, architecture)
-    x = layers.stages(x, arrays, architecture, 1, len(architecture.depths))
-    logits, scores = _logits_and_scores(layers.pooled(x), model.classifier)
+    if isinstance(design, Transformer):
+        features = vit.features(x, arrays, design, size)
+    else:
+        x = layers.stages(layers.stem(x, arrays, design), arrays, design, 1, len(design.depths))
+        features = layers.pooled(x)
+    logits, scores = _logits_and_scores(features, model.classifier)
     outputs: Outputs = {
         "labels": (graph.ArgMax(logits, axis=1, keepdims=0), np.int64, ["n"]),
         "scores": (scores, np.float32, ["n", len(model.classes)]),

@@ -9,9 +9,14 @@ from flax import nnx
 from jax import Array
 
 from jaxinc.nn.norm import Training
-from jaxinc.nn.resnet import ARCHITECTURES, ResNet
+from jaxinc.nn.resnet import ARCHITECTURES, Architecture, ResNet
+from jaxinc.nn.vit import TRANSFORMERS, Transformer, VisionTransformer
 
 Arrays = dict[str, Any]  # NumPy or JAX arrays
+
+
+def designs() -> dict[str, Architecture | Transformer]:
+    return {**ARCHITECTURES, **TRANSFORMERS}
 
 
 def _name(path: tuple[Any, ...]) -> str:
@@ -23,8 +28,12 @@ def _flatten(state: nnx.State[Any, Any]) -> Arrays:
 
 
 @cache
-def _skeleton(name: str) -> tuple[nnx.GraphDef[ResNet], nnx.State[Any, Any]]:
-    return nnx.split(nnx.eval_shape(lambda: ResNet(ARCHITECTURES[name])))
+def _skeleton(name: str) -> tuple[nnx.GraphDef[Any], nnx.State[Any, Any]]:
+    def module() -> nnx.Module:
+        design = designs()[name]
+        return VisionTransformer(design) if isinstance(design, Transformer) else ResNet(design)
+
+    return nnx.split(nnx.eval_shape(module))
 
 
 def shapes(name: str) -> tuple[Arrays, Arrays]:
@@ -33,7 +42,7 @@ def shapes(name: str) -> tuple[Arrays, Arrays]:
     return _flatten(params), _flatten(stats)
 
 
-def build(name: str, arrays: Mapping[str, Any]) -> ResNet:
+def build(name: str, arrays: Mapping[str, Any]) -> Any:
     """The NNX module that holds `arrays`: its parameters and statistics together."""
     graph, state = _skeleton(name)
     return nnx.merge(

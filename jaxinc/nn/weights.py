@@ -11,11 +11,12 @@ from jaxinc.nn.backbone import Arrays, shapes
 IMAGENET_MEAN = (123.675, 116.28, 103.53)  # in grey levels
 IMAGENET_STD = (58.395, 57.12, 57.375)
 
-IMAGENET_WEIGHTS = {
+DEFAULT_WEIGHTS = {
     "resnet18": "timm/resnet18.tv_in1k",
     "resnet34": "timm/resnet34.tv_in1k",
     "resnet50": "timm/resnet50.a1_in1k",
     "seresnet50": "timm/seresnet50.a1_in1k",
+    "dinov2": "timm/vit_small_patch14_dinov2.lvd142m",
 }
 
 
@@ -26,23 +27,25 @@ def initial_weights(
 
 
 def random_weights(backbone: str, rng: np.random.Generator) -> tuple[Arrays, Arrays]:
-    """Parameters and statistics: Kaiming-normal kernels (fan-out), and identity BatchNorm."""
+    """Parameters and statistics: Kaiming-normal kernels (fan-out), and identity norms."""
 
     def draw(name: str, shape: tuple[int, ...]) -> np.ndarray:
         if len(shape) == 4:
             fan_out = shape[0] * shape[1] * shape[3]
             return rng.standard_normal(shape, np.float32) * np.float32((2 / fan_out) ** 0.5)
-        return np.full(shape, name.endswith(("weight", "running_var")), np.float32)
+        if len(shape) > 1:  # a transformer's matrices and embeddings
+            return rng.standard_normal(shape, np.float32) * np.float32(0.02)
+        return np.full(shape, name.endswith(("weight", "running_var", "gamma")), np.float32)
 
     params, stats = ({k: draw(k, v.shape) for k, v in part.items()} for part in shapes(backbone))
     return params, stats
 
 
 def pretrained_weights(backbone: str, source: str | None = None) -> tuple[Arrays, Arrays]:
-    """Parameters and statistics from `source`: a file or a Hugging Face name; else ImageNet's."""
-    if source is None and backbone not in IMAGENET_WEIGHTS:
-        raise UserError(f"{backbone} has no ImageNet weights: set pretrained=false or weights=FILE")
-    source = source or IMAGENET_WEIGHTS[backbone]
+    """Parameters and statistics from `source`, a file or a Hugging Face name; else the default."""
+    if source is None and backbone not in DEFAULT_WEIGHTS:
+        raise UserError(f"{backbone} has no default weights: set pretrained=false or weights=FILE")
+    source = source or DEFAULT_WEIGHTS[backbone]
     params, stats = shapes(backbone)
     try:
         with safe_open(weights_file(source), "numpy") as file:
@@ -51,8 +54,9 @@ def pretrained_weights(backbone: str, source: str | None = None) -> tuple[Arrays
     except (SafetensorError, OSError) as error:
         raise UserError(f"{source}: {error}; weights must be a timm .safetensors file") from error
 
-    # PyTorch's kernels are [out, in, k, k].
-    found = {k: v.transpose(2, 3, 1, 0) if v.ndim == 4 else v for k, v in found.items()}
+    # PyTorch's kernels are [out, in, k, k], and its matrices [out, in].
+    axes = {4: (2, 3, 1, 0), 2: (1, 0)}
+    found = {k: v.transpose(axes.get(v.ndim, range(v.ndim))) for k, v in found.items()}
     have, want = ({(k, v.shape) for k, v in part.items()} for part in (found, params | stats))
     if have != want:
         raise UserError(

@@ -13,18 +13,17 @@ from jaxinc.classify.ridge import RidgeClassifier, expand, random_projection, so
 
 class Ridge(Method):
     frozen = True
-    threshold = 1.29
+    threshold = 1.32
 
     def learn(self, learner: Learner, exposure: Exposure) -> Classifier:
         (classes, inputs), width = learner.head.shape, learner.settings.random_features
-        gram, sums, counts = np.zeros((width, width)), np.zeros((classes, width)), np.zeros(classes)
-        triangle = np.tri(width, dtype=bool)
+        sums, counts = np.zeros((classes, width)), np.zeros(classes)
         if isinstance(before := learner.before.classifier, RidgeClassifier):
-            projection = before.projection
-            gram[triangle] = gram.T[triangle] = before.gram
+            projection, gram = before.projection, before.full_gram()
             sums[: len(before.sums)], counts[: len(before.sums)] = before.sums, before.counts
         else:
             projection = random_projection(inputs, width, learner.rng("projection"))
+            gram = np.zeros((width, width))
 
         images = len(learner.before.seen)
         for block in learner.blocks():
@@ -36,6 +35,5 @@ class Ridge(Method):
             counts += block.changes.sum(0)
 
         weights, strength = solve(gram, sums, counts, images, learner.settings.strength)
-        return RidgeClassifier(
-            projection, gram[triangle], sums, counts, weights, np.array(strength)
-        )
+        triangle = gram[np.tri(width, dtype=bool)]
+        return RidgeClassifier(projection, triangle, sums, counts, weights, np.array(strength))
