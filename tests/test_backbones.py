@@ -49,7 +49,9 @@ def test_dinov2_pools_timms_tokens():
     pooled = [np.outer(bell, bell).ravel() @ tokens[1:] for tokens in (early, last)]
     want = np.concatenate([part / np.sqrt(np.mean(part**2)) for part in (*pooled, last[0])])
     weights = pretrained_weights("dinov2")
-    assert_close(features("dinov2", *weights, seeded.square())[0][0], want)
+    for precision, tolerance in ("float32", 1e-4), ("bfloat16", 3e-2):
+        got, _ = features("dinov2", *weights, jnp.asarray(seeded.square(), precision))
+        assert_close(got[0], want, tolerance)
 
 
 def test_training_mode_matches_timm_whatever_the_padding_holds(tmp_path):

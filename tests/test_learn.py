@@ -55,16 +55,15 @@ def test_three_calls_equal_one_run_of_the_same_steps(model, tmp_path, preset, me
     toy.assert_same(jaxinc.load(model), jaxinc.load(tmp_path / "run/model"))
 
 
-@pytest.mark.parametrize("method", ["ridge", "icarl-d"])
-def test_a_transformer_is_stored_and_taught_again(model, tmp_path, method):
+def test_a_transformer_is_stored_and_taught_again_but_never_trained(model, tmp_path):
+    first = toy.folder(tmp_path / "first", ["red", "green"])
     with pytest.raises(UserError, match="a multiple of 4"):
-        learn(model, toy.arrays(["red"], 2), method, backbone="tiny-vit", image_size=10)
-    learn(model, toy.folder(tmp_path / "a", ["red", "green"]), method, backbone="tiny-vit")
-    before = jaxinc.load(model).network.params
-    jaxinc.learn(model, toy.folder(tmp_path / "b", ["blue"]))
+        learn(model, first, backbone="tiny-vit", image_size=10)
+    with pytest.raises(UserError, match="use ridge or ncm"):
+        learn(model, first, "icarl-nd", backbone="tiny-vit")
+    learn(model, first, backbone="tiny-vit")
+    jaxinc.learn(model, toy.folder(tmp_path / "second", ["blue"]))
     assert labels(model, ["red", "green", "blue"]) == ["red", "green", "blue"]
-    after = jaxinc.load(model).network.params
-    assert {(after[key] != before[key]).any() for key in before} == {method != "ridge"}
 
 
 def test_a_grown_folder_teaches_only_what_is_new(model, tmp_path):

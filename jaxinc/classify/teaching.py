@@ -18,6 +18,7 @@ from jaxinc.config import merge, suggest
 from jaxinc.data.loading import digests
 from jaxinc.data.records import Example, by_class
 from jaxinc.errors import UserError
+from jaxinc.nn.vit import TRANSFORMERS
 
 
 def settings_for(method: Method, *layers: Mapping[str, Any]) -> Settings:
@@ -25,6 +26,10 @@ def settings_for(method: Method, *layers: Mapping[str, Any]) -> Settings:
     settings = Settings.parse(merge(method.defaults, *layers))
     if method.frozen and settings.normalize == "mean-image":
         raise UserError("a frozen backbone needs inputs that never change: set normalize=imagenet")
+    if settings.backbone in TRANSFORMERS and not method.frozen:  # even at lr=0.0001
+        raise UserError(
+            f"training by SGD ruins {settings.backbone}'s features: use ridge or ncm, or a ResNet"
+        )
     declared, options = merge(method.defaults).get("options", {}), {}
     for key, value in settings.options.items():
         if key not in declared:
