@@ -27,6 +27,7 @@ test: install
 
 stress: install
 	JAXINC_TEST_KILLS=50 $(BIN)/pytest tests/test_crashes.py
+	$(BIN)/pytest -m slow
 
 lint: install
 	$(BIN)/ruff check

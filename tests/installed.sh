@@ -12,7 +12,8 @@ export PATH=$place/env/bin:$PATH
 if [ "$how" = wheel ]; then
   "$uv" build --quiet --wheel --python env --out-dir . "$checkout"
   "$uv" pip install --quiet --python env ./*.whl pytest
-  jaxinc demo
+  jaxinc demo | tee demo.txt
+  awk '/all toys/ { ahead = $3 - $4 } END { exit ahead < 30 }' demo.txt  # iCaRL's lead, in points
   # The oldest Python also gets an older JAX.
   pytest -p no:cacheprovider "$checkout"/tests/test_{engine,formats}.py \
     "$checkout"/tests/test_hosts.py::test_a_signal_to_one_stops_both_and_fewer_devices_resume
