@@ -18,7 +18,8 @@ import toy
 
 import jaxinc
 from jaxinc import UserError
-from jaxinc.classify import learner
+from jaxinc.classify import learner, network
+from jaxinc.detect import batches, inference
 from jaxinc.engine import cluster, training
 from jaxinc.engine.cluster import Place
 
@@ -37,14 +38,25 @@ def listening():
     return found
 
 
+def counted(module, name):
+    """The number of images in each later call of that function."""
+    sizes, real = [], getattr(module, name)
+    setattr(module, name, lambda images, *rest: sizes.append(len(images)) or real(images, *rest))
+    return sizes
+
+
 def play(coordinator=None, number=None):
     """Each run's second step is three updates with a teacher and exemplars, the last one short."""
     place = (
         {"coordinator": coordinator, "processes": 2, "process_id": int(number)} if number else {}
     )
     Path("empty.yaml").write_text("{}")
-    facts, decode, batch_sizes = {}, learner.decode, []
-    learner.decode = lambda images, size: batch_sizes.append(len(images)) or decode(images, size)
+    facts = {
+        "batches": counted(learner, "decode"),
+        "scored": counted(network, "decode"),
+        "canvases": counted(batches, "paint"),
+        "detected": counted(inference, "paint"),
+    }
     train = toy.arrays(["red", "blue"], 3), toy.arrays(["green"], 13)
     data = {"train": (np.concatenate([p[0] for p in train]), train[0][1] + train[1][1])}
     data["test"] = toy.arrays(["red", "blue", "green"], 4, seed=1)
@@ -60,7 +72,7 @@ def play(coordinator=None, number=None):
             jaxinc.run("empty.yaml", data, "no", settings=settings | {"seed": number}, **place)
         with pytest.raises(UserError, match="holds a run with method=icarl-d"):
             jaxinc.run("empty.yaml", data, "icarl", settings=settings, **place)
-    facts |= {"batches": batch_sizes, "listening": listening(), "devices": jax.device_count()}
+    facts |= {"listening": listening(), "devices": jax.device_count()}
     Path("facts.json").write_text(json.dumps(facts))
 
 
@@ -107,6 +119,9 @@ def test_each_host_reads_its_share_and_only_the_first_writes(home):
     assert [one["devices"] for one in (first, second, alone)] == [4, 4, 1]
     assert alone["batches"] == [6, 9, 9, 1]
     assert (first["batches"], second["batches"]) == ([6, 6, 6, 1], [0, 3, 3, 0])
+    for work in "scored", "canvases", "detected":
+        shares = sum(first[work]), sum(second[work])
+        assert min(shares) > 0 and sum(shares) == sum(alone[work]), work
     for run in "icarl", "afd":
         assert first[run]["matrix"] == second[run]["matrix"] and not (home / "1" / run).exists()
         matrices = (np.array(one[run]["matrix"], float) for one in (first, alone))
