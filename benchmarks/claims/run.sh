@@ -31,24 +31,48 @@ cifar() {
 }
 
 distillation() {
-  local cells=(jaxinc sweep small/detect --data "$data/bccd" --seeds 0)
-  local both=("${cells[@]}" --data "$data/playing_cards" "start=$out/first/afd/seed-{seed}/model")
-  "${cells[@]}" --out "$out/first"
-  "${both[@]}" --out "$out/distillation" --methods finetune,attention,feature,lwf,afd-td,afd-bu,afd
-  "${both[@]}" --out "$out/distillation" --vary memory=20
+  local cells=(jaxinc sweep small/detect --data "$data/bccd")
+  local both=("${cells[@]}" --data "$data/playing_cards" "start=$out/first/afd/seed-{seed}/model"
+    --out "$out/distillation")
+  "${cells[@]}" --seeds 0,1 --out "$out/first"
+  "${both[@]}" --seeds 0,1 --methods finetune,attention,feature,lwf,afd
+  "${both[@]}" --seeds 0 --methods afd-td,afd-bu
+  "${both[@]}" --seeds 0 --vary memory=20
+}
+
+exemplars() {
+  local place=$out/exemplars
+  local cells=(jaxinc sweep "$here/boxes.yaml" --seeds 0 --methods finetune --data "$data/bccd"
+    balance=true)
+  local both=("${cells[@]}" --data "$data/playing_cards" epochs=1
+    "start=$place/first/finetune/seed-{seed}/model")
+  "${cells[@]}" --out "$place/first"
+  "${both[@]}" --out "$place/number" --vary memory=0,3,6,24
+  "${both[@]}" --out "$place/sampling" --vary sampling=random,hard memory=6
+}
+
+scenes=$out/rendered-scenes
+on_scenes=(jaxinc sweep "$here/boxes.yaml" --seeds 0 --data "$scenes/set1-photo")
+after_scenes=("${on_scenes[@]}" "start=$out/gaps/first/finetune/seed-{seed}/model")
+
+first_scenes() {
+  jaxinc render toys --out "$scenes" --objects 8 --size 160 scenes=40 test_scenes=60 class_sets=2 \
+    "looks=[photo, watercolor]"
+  "${on_scenes[@]}" --methods finetune --out "$out/gaps/first" epochs=14
 }
 
 gaps() {
-  local scenes=$out/rendered-scenes second
-  jaxinc render toys --out "$scenes" --objects 8 --size 160 scenes=40 test_scenes=20 class_sets=2 \
-    "looks=[photo, watercolor]"
-  local first=(jaxinc sweep "$here/boxes.yaml" --seeds 0 --methods finetune --data "$scenes/set1-photo")
-  "${first[@]}" --out "$out/gaps/first" epochs=14
+  first_scenes
   for second in set1-watercolor set2-photo; do
-    "${first[@]}" --data "$scenes/$second" --out "$out/gaps/$second" epochs=8 \
-      "start=$out/gaps/first/finetune/seed-0/model"
+    "${after_scenes[@]}" --data "$scenes/$second" --methods finetune --out "$out/gaps/$second" epochs=8
   done
 }
 
-[ $# -gt 0 ] || set -- toys cifar distillation gaps
+three() {
+  first_scenes
+  "${after_scenes[@]}" --data "$data/bccd" --data "$data/playing_cards" --methods finetune,afd \
+    --out "$out/three" epochs=1 memory=6
+}
+
+[ $# -gt 0 ] || set -- toys cifar distillation exemplars gaps three
 for part; do "$part"; done
