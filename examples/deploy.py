@@ -13,7 +13,11 @@ for path in sys.argv[2:]:
     image = Image.open(path)
     if least := facts["preprocessing"].get("jpeg_draft"):  # a large JPEG decodes smaller
         image.draft(None, tuple(least))
-    pixels = np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+    image = ImageOps.exif_transpose(image)
+    if brightest := {"I": 65535, "F": 1}.get(image.mode[0]):  # 16 bits, or floats
+        image = Image.fromarray(np.rint(np.asarray(image) * (255 / brightest)).astype(np.uint8))
+    white = Image.new("RGBA", image.size, "white")
+    pixels = np.asarray(Image.alpha_composite(white, image.convert("RGBA")).convert("RGB"))
     if facts["kind"] == "classifier":
         (label,), (scores,) = session.run(None, {"images": pixels[None]})
         print(path, facts["classes"][label], f"{scores[label]:.3f}", sep="\t")

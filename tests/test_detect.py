@@ -118,10 +118,10 @@ def test_an_export_finds_the_same_boxes(home, tmp_path, cli):
     assert assert_export_agrees(twins, images[:6], tmp_path) > 4
 
     cli("export", home / "two", "--out", "two.onnx")
-    photo = home / "cool/test/1-0.png"
-    assert deployed.example("deploy", "two.onnx", photo) == (
-        cli("predict", home / "two", photo).splitlines()
-    )
+    PIL.Image.fromarray(images[1]).resize((1500, 1100)).save("large.jpg")
+    for photo in home / "cool/test/1-0.png", "large.jpg":
+        lines = cli("predict", home / "two", photo).splitlines()
+        assert deployed.example("deploy", "two.onnx", photo) == lines != []
 
 
 def test_an_export_finds_the_same_boxes_in_photos(home, tmp_path, real_data):

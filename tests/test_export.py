@@ -5,6 +5,8 @@ from dataclasses import replace
 import deployed
 import numpy as np
 import onnx
+import PIL.ExifTags
+import PIL.Image
 import pytest
 import toy
 
@@ -87,6 +89,26 @@ def test_photos_get_the_labels_that_predict_gives(real_data, cli):
     assert [row[:2] for row in theirs] == [row[:2] for row in ours]
     assert len({row[1] for row in ours}) == 12
     np.testing.assert_allclose(*([float(row[2]) for row in t] for t in (ours, theirs)), atol=0.002)
+
+
+def test_the_example_reads_files_as_predict_does(cli):
+    cli("learn", "m", toy.folder("data", NAMES), *toy.ARGUMENTS)
+    cli("export", "m", "--out", "m.onnx")
+    rng, turned = np.random.default_rng(0), PIL.Image.Exif()
+    turned[PIL.ExifTags.Base.Orientation] = 6
+    picture = PIL.Image.fromarray(rng.integers(256, size=(8, 8, 4), dtype=np.uint8))
+    picture.save("clear.png")
+    picture.convert("RGB").save("turned.jpg", exif=turned)
+    picture.convert("CMYK").save("print.jpg")
+    picture.convert("RGB").convert("P").save("palette.gif")
+    for name in "deep.png", "deep.pgm":
+        PIL.Image.fromarray(rng.integers(2**16, size=(8, 8), dtype=np.uint16)).save(name)
+    PIL.Image.fromarray(rng.random((8, 8), np.float32)).save("floats.tif")
+    files = ["clear.png", "turned.jpg", "print.jpg", "palette.gif", "deep.png", "deep.pgm"]
+    files += ["floats.tif"]
+    lines = cli("predict", "m", *files).splitlines()
+    assert deployed.example("deploy", "m.onnx", *files) == lines
+    assert len({line.split("\t")[2] for line in lines}) > 3
 
 
 def test_only_an_earlier_export_is_replaced(cli):

@@ -71,8 +71,8 @@ class Picture(Image):
         """The width and height when upright."""
 
     @abstractmethod
-    def resized(self, width: int, height: int) -> np.ndarray:
-        """uint8 [height, width, 3]."""
+    def resized(self, width: int, height: int, draft: bool = True) -> np.ndarray:
+        """uint8 [height, width, 3]. With `draft`, a large JPEG is decoded at a reduced size."""
 
     def pixels(self, size: int) -> np.ndarray:
         return self.resized(size, size)
@@ -97,9 +97,10 @@ class EncodedImage(Picture):
     def orientation(self) -> int:
         return self._header[1]
 
-    def resized(self, width: int, height: int) -> np.ndarray:
+    def resized(self, width: int, height: int, draft: bool = True) -> np.ndarray:
         with self._opened() as picture:
-            picture.draft(None, draft_size(width, height))
+            if draft:
+                picture.draft(None, draft_size(width, height))
             return _stretch(_upright_rgb(picture, self.name), width, height)
 
     @contextmanager
@@ -155,7 +156,7 @@ class ArrayImage(Picture):
     def size(self) -> tuple[int, int]:
         return self.array.shape[1], self.array.shape[0]
 
-    def resized(self, width: int, height: int) -> np.ndarray:
+    def resized(self, width: int, height: int, draft: bool = True) -> np.ndarray:
         array = _eight_bit(self.array, self.name)
         if array.shape == (height, width, 3):
             return array

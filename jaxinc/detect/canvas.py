@@ -50,12 +50,16 @@ def shared_canvases(sizes: Sequence[Size], scale: int, most: int) -> dict[Size, 
 
 
 def paint(
-    images: Sequence[Picture], scale: int, canvas: Size, flips: Sequence[bool] | None = None
+    images: Sequence[Picture],
+    scale: int,
+    canvas: Size,
+    flips: Sequence[bool] | None = None,
+    draft: bool = True,
 ) -> tuple[np.ndarray, np.ndarray]:
     """uint8 [n, height, width, 3] with each image at the top left, and their sizes [n, 2]."""
     sizes = [scaled(image.size, scale) for image in images]
     pixels = np.zeros((len(images), canvas[1], canvas[0], 3), np.uint8)
-    for row, array in enumerate(threads().map(lambda i, s: i.resized(*s), images, sizes)):
+    for row, array in enumerate(threads().map(lambda i, s: i.resized(*s, draft), images, sizes)):
         height, width, _ = array.shape
         pixels[row, :height, :width] = array[:, ::-1] if flips and flips[row] else array
     return pixels, np.array(sizes, np.float32).reshape(-1, 2)

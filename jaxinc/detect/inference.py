@@ -74,7 +74,8 @@ def detect(
             groups.setdefault(canvas_for(scaled(size, scale), scale), []).append(row)
         batches = [(c, rows) for c, group in groups.items() for rows in chunks(group, each)]
         for canvas, rows in track(batches, "detecting", len(batches)):
-            batch = paint([images[row] for row in parallel.share(rows, each)], scale, canvas)
+            own = [images[row] for row in parallel.share(rows, each)]
+            batch = paint(own, scale, canvas, draft=False)  # the pixels that an export is given
             results = run(weights, parallel.shard(batch, each)[0])
             for task, result in zip(served, results, strict=True):
                 arrays = (parallel.gather(array, len(rows)) for array in result)
