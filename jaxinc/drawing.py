@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 import PIL.Image
 import PIL.ImageDraw
-import PIL.ImageFont
 
 from jaxinc.data.images import Picture
 from jaxinc.text import printable
@@ -40,15 +39,17 @@ def illustration_file(run: Path, step: int, index: int) -> Path:
 
 def drawn(image: Picture, marks: Sequence[Mark], height: int | None = None) -> np.ndarray:
     """At the image's own size, or scaled to fit `height` and four times that across."""
+    from jaxinc.fonts import font_for  # Matplotlib is slow to import
+
     factor = height / max(image.size[1], image.size[0] / 4) if height else 1
-    size = [max(round(side * factor), 1) for side in image.size]
-    picture = PIL.Image.fromarray(image.resized(*size))
-    pen, stroke = PIL.ImageDraw.Draw(picture), max(round(max(size) / 350), 1)
-    font = PIL.ImageFont.load_default(6 + 4 * stroke)
+    width, height = (max(round(side * factor), 1) for side in image.size)
+    picture = PIL.Image.fromarray(image.resized(width, height))
+    pen, stroke = PIL.ImageDraw.Draw(picture), max(round(max(width, height) / 350), 1)
     for label, score, corners in reversed(marks):  # the best on top
         box = [factor * float(x) for x in corners]
         colour = f"hsl({zlib.crc32(label.encode(errors='replace')) % 360}, 100%, 65%)"
         text = printable(label) + ("" if score is None else f" {score:.2f}")
+        font = font_for(printable(label), 6 + 4 * stroke)
         corner = max(min(box[0] + stroke, picture.width - font.getlength(text)), 0), box[1]
         pen.rectangle(box, outline=colour, width=stroke)
         pen.rectangle(pen.textbbox(corner, text, font, stroke_width=stroke), fill=colour)

@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from jaxinc.fonts import families
 from jaxinc.reporting.groups import Group, Spread
 from jaxinc.text import printable
 
@@ -33,7 +34,8 @@ class Chart(NamedTuple):
 
 @contextmanager
 def _styled() -> Iterator[None]:
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+    fonts = {"font.family": [*families(), "sans-serif"]}
+    with matplotlib.style.context(["default", _STYLE, fonts]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         yield
 

@@ -7,6 +7,7 @@ from math import ceil, sqrt
 import numpy as np
 import PIL.Image
 import PIL.ImageDraw
+import PIL.ImageFont
 
 from cribgen.clips import Clip
 from cribgen.folder import SHEET, Folder
@@ -44,6 +45,9 @@ def scene_sheet(scenes: Sequence[Scene], folder: Folder) -> None:
 
 
 def _draw(strips: dict[str, list[_Shot]], folder: Folder) -> None:
+    from matplotlib.font_manager import findfont  # Pillow's own font has little beyond ASCII
+
+    font = PIL.ImageFont.truetype(findfont("DejaVu Sans"), 10)
     shown = list(strips.items())[:: ceil(len(strips) / _MOST)]
     width, height = _TILE * max(len(shots) for _, shots in shown) + _GAP, _TILE + _CAPTION + _GAP
     columns = ceil(sqrt(len(shown) * height / width))
@@ -51,7 +55,8 @@ def _draw(strips: dict[str, list[_Shot]], folder: Folder) -> None:
     pen = PIL.ImageDraw.Draw(sheet)
     for index, (caption, shots) in enumerate(shown):
         left, top = index % columns * width, index // columns * height + _CAPTION
-        pen.text((left + 2, top - _CAPTION + 2), caption.encode(errors="replace").decode(), "black")
+        text = caption.encode(errors="replace").decode()
+        pen.text((left + 2, top - _CAPTION + 2), text, "black", font)
         for x, (place, boxes) in zip(range(left, left + width, _TILE), shots, strict=False):
             picture = PIL.Image.fromarray(folder.load_picture(place))
             sheet.paste(picture.resize((_TILE, _TILE), PIL.Image.Resampling.LANCZOS), (x, top))
