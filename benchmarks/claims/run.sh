@@ -35,8 +35,7 @@ distillation() {
   local both=("${cells[@]}" --data "$data/playing_cards" "start=$out/first/afd/seed-{seed}/model"
     --out "$out/distillation")
   "${cells[@]}" --seeds 0,1 --out "$out/first"
-  "${both[@]}" --seeds 0,1 --methods finetune,attention,feature,lwf,afd
-  "${both[@]}" --seeds 0 --methods afd-td,afd-bu
+  "${both[@]}" --seeds 0,1 --methods finetune,attention,feature,lwf,afd-td,afd-bu,afd
   "${both[@]}" --seeds 0 --vary memory=20
 }
 
