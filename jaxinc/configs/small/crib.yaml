@@ -16,5 +16,5 @@ reduction: sum
 augment: icarl
 balance_epochs: 1
 methods:
-  # As many updates as icarl-nd, at the best of 0.003, 0.01 and 0.02 over 6 epochs.
-  joint: {epochs: 16, lr: 0.01}
+  # As many updates as icarl-nd, at the better of 0.003 and 0.01.
+  joint: {epochs: 16, lr: 0.003}
