@@ -41,7 +41,12 @@ def listening():
 def counted(module, name):
     """The number of images in each later call of that function."""
     sizes, real = [], getattr(module, name)
-    setattr(module, name, lambda images, *rest: sizes.append(len(images)) or real(images, *rest))
+
+    def counting(images, *rest, **options):
+        sizes.append(len(images))
+        return real(images, *rest, **options)
+
+    setattr(module, name, counting)
     return sizes
 
 
