@@ -37,7 +37,7 @@ def illustration_file(run: Path, step: int, index: int) -> Path:
     return run / ".pictures" / f"{step}-{index}.jpg"
 
 
-def drawn(image: Picture, marks: Sequence[Mark], height: int | None = None) -> np.ndarray:
+def draw_boxes(image: Picture, marks: Sequence[Mark], height: int | None = None) -> np.ndarray:
     """At the image's own size, or scaled to fit `height` and four times that across."""
     from jaxinc.fonts import font_for  # Matplotlib is slow to import
 
@@ -57,7 +57,7 @@ def drawn(image: Picture, marks: Sequence[Mark], height: int | None = None) -> n
     return np.asarray(picture)
 
 
-def glowing(pixels: np.ndarray, attention: np.ndarray) -> np.ndarray:
+def overlay_attention(pixels: np.ndarray, attention: np.ndarray) -> np.ndarray:
     """Dimmed to grey, under a map that runs from black through red and yellow to white."""
     shares = PIL.Image.fromarray((attention / max(attention.max(), 1e-12)).astype(np.float32))
     heat = np.asarray(shares.resize(pixels.shape[1::-1], PIL.Image.Resampling.BILINEAR))
@@ -67,7 +67,7 @@ def glowing(pixels: np.ndarray, attention: np.ndarray) -> np.ndarray:
 
 def save_drawing(image: Picture, marks: Sequence[Mark], folder: Path) -> Path:
     """Named after the image, with a number where that name is taken: nothing is overwritten."""
-    picture, stem = PIL.Image.fromarray(drawn(image, marks)), Path(image.name).stem
+    picture, stem = PIL.Image.fromarray(draw_boxes(image, marks)), Path(image.name).stem
     names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
     paths = (folder / f"{name}.jpg" for name in names)
     path = next(path for path in paths if not path.exists())

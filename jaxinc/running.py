@@ -26,7 +26,7 @@ from jaxinc.experiment.loop import Trial, run_experiment
 from jaxinc.progress import log
 from jaxinc.reporting import tables
 from jaxinc.reporting.files import Destination
-from jaxinc.reporting.groups import Run, shown
+from jaxinc.reporting.groups import Run, format_value
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def sweep(
         own = merge(settings, varied, {"seed": seed})
         if own.get("start"):
             own["start"] = os.fspath(own["start"]).replace("{seed}", str(seed))
-        title = ",".join([name, *(f"{key}={shown(value)}" for key, value in varied.items())])
+        title = ",".join([name, *(f"{key}={format_value(value)}" for key, value in varied.items())])
         planned[folder / quote(title, safe=",=") / f"seed-{seed}"] = name, own
     for name, own in planned.values():  # a mistake in the last run shows before the first starts
         experiment.trial(name, own)

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 
 
-def generator(seed: int, *purpose: int | str) -> np.random.Generator:
+def make_rng(seed: int, *purpose: int | str) -> np.random.Generator:
     """An independent generator for each `purpose`, such as `("shuffle", step, epoch)`."""
     words = [zlib.crc32(p.encode(errors="replace")) if isinstance(p, str) else p for p in purpose]
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=words))

@@ -8,7 +8,7 @@ import toy
 
 import jaxinc
 from jaxinc import UserError
-from jaxinc.data.holdout import from_each_class
+from jaxinc.data.holdout import hold_out_by_class
 from jaxinc.data.loading import decode
 from jaxinc.data.patches import Box, negative_box
 from jaxinc.data.records import by_class, by_clip
@@ -137,7 +137,7 @@ def test_each_showing_is_a_fresh_clip_and_new_instances_come_first(tmp_path):
 
 def test_holding_out_never_splits_a_clip(tmp_path):
     examples = open_dataset(toy.crib(tmp_path, ["red", "blue"], 5)).select("train")
-    kept, held = from_each_class(examples, 0.2, 0, "validation")
+    kept, held = hold_out_by_class(examples, 0.2, 0, "validation")
     assert len(held) == 8 and not {e.clip for e in held} & {e.clip for e in kept}
 
 

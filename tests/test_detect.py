@@ -236,7 +236,7 @@ def test_a_continued_head_does_not_take_its_unlabelled_classes_for_background(ho
     model = shutil.copytree(home / "one", tmp_path / "model")
     images, targets = shapes.scenes(["red", "green"], seed=7)
     only_green = [
-        image.keeping(["green"]) for image in open_dataset((images, targets)).select(None)
+        image.filter_classes(["green"]) for image in open_dataset((images, targets)).select(None)
     ]
     labels = [{"boxes": image.boxes, "labels": image.labels} for image in only_green]
     done = jaxinc.learn(model, (images, labels), task="warm", settings={"memory": 0})

@@ -18,7 +18,7 @@ def label(name):
     """Only the black letters: the colour behind them depends on the name."""
     fonts.font_for.cache_clear()
     white = ArrayImage(np.full((60, 2000, 3), 255, np.uint8), "white")
-    return (drawing.drawn(white, [(name, None, (0, 0, 200, 59))]).max(2) == 0).tobytes()
+    return (drawing.draw_boxes(white, [(name, None, (0, 0, 200, 59))]).max(2) == 0).tobytes()
 
 
 @pytest.mark.parametrize("picture", [chart, label])

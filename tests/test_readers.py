@@ -7,7 +7,7 @@ import toy
 
 import jaxinc
 from jaxinc import UserError
-from jaxinc.data.loading import distinct
+from jaxinc.data.loading import deduplicate
 from jaxinc.data.sources import open_dataset
 
 
@@ -82,7 +82,11 @@ def test_copies_count_once_and_a_clash_is_named(tmp_path, caplog):
     layout(tmp_path, "cat", "dog")
     shutil.copy(tmp_path / "cat/0-000.png", tmp_path / "cat/copy.png")
     shutil.copy(tmp_path / "cat/0-001.png", tmp_path / "dog/clash.png")
-    assert [e.label for e in distinct(open_dataset(tmp_path).select(None))] == ["cat", "dog", "dog"]
+    assert [e.label for e in deduplicate(open_dataset(tmp_path).select(None))] == [
+        "cat",
+        "dog",
+        "dog",
+    ]
     assert "0-001.png" in caplog.text and "clash.png" in caplog.text
 
 

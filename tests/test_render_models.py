@@ -87,7 +87,7 @@ def write_models(folder):
     obj("lacking", f"usemtl a\n{FACE}", "newmtl a\nKd 0.02 0.6 0.02\nmap_Kd gone.png")
     sides = "newmtl a\nKd 0.6 0.02 0.02\nnewmtl b\nKd 0.02 0.02 0.6"
     obj("doubled", f"usemtl a\n{FACE}usemtl b\nf 4/4 3/3 2/2 1/1\n", sides)
-    obj("glowing", f"usemtl a\n{FACE}", "newmtl a\nKd 0 0 0\nKs 0 0 0\nKe 0.1 0.4 1")
+    obj("overlay_attention", f"usemtl a\n{FACE}", "newmtl a\nKd 0 0 0\nKs 0 0 0\nKe 0.1 0.4 1")
 
     ball = trimesh.creation.icosphere(2, 800)  # an open scan, in millimetres, far from the origin
     ball.update_faces(ball.triangles_center[:, 2] > -700)
@@ -157,7 +157,7 @@ def test_the_view_transform_is_plain_srgb(shown):
     """Filmic and AgX, Blender's defaults, would compress and mix these channels."""
     light = np.array([0.1, 0.4, 1]) * 0.6  # the film's exposure
     want = 255 * (1.055 * light ** (1 / 2.4) - 0.055)
-    np.testing.assert_allclose(colour(shown[0]["glowing"][0]), want, atol=3)
+    np.testing.assert_allclose(colour(shown[0]["overlay_attention"][0]), want, atol=3)
 
 
 def test_models_that_cannot_be_rendered_are_named_first(tmp_path, bpy_works):

@@ -9,7 +9,7 @@ from jaxinc.classify.methods import METHODS, find_method
 from jaxinc.classify.teaching import settings_for
 from jaxinc.config import merge, parse_assignments
 from jaxinc.configs import load_preset
-from jaxinc.data.holdout import from_each_class
+from jaxinc.data.holdout import hold_out_by_class
 from jaxinc.data.records import by_class
 from jaxinc.data.streams import Stream
 from jaxinc.metrics.accuracy import summarise
@@ -69,7 +69,7 @@ def test_bad_streams_are_named(values, message):
 
 def test_holding_out_leaves_every_class_something_to_train_on():
     examples = toy.examples(["red"], 10) + toy.examples(["blue"], 2) + toy.examples(["green"], 1)
-    kept, held = from_each_class(examples, 0.2, 0, "test")
+    kept, held = hold_out_by_class(examples, 0.2, 0, "test")
     assert Counter(e.label for e in held) == {"red": 2, "blue": 1}
     assert Counter(kept + held) == Counter(examples)
 

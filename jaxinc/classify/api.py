@@ -9,9 +9,9 @@ from jaxinc.classify.lesson import Lesson
 from jaxinc.classify.model import Model
 from jaxinc.classify.novelty import Decision, decide, require_means
 from jaxinc.classify.teaching import afresh, unlearned
-from jaxinc.data.crib import cropped
+from jaxinc.data.crib import crop_to_boxes
 from jaxinc.data.images import Picture
-from jaxinc.data.loading import digests, distinct, verify
+from jaxinc.data.loading import deduplicate, digests, verify
 from jaxinc.data.patches import Patch
 from jaxinc.data.records import Dataset, Example, by_class, by_clip
 from jaxinc.data.sources import Pictures, open_clip
@@ -58,7 +58,7 @@ def learn(
     settings: Mapping[str, Any],
 ) -> Learned:
     lesson = Lesson(store, method, settings)
-    examples = distinct(dataset.select(split, "train"))
+    examples = deduplicate(dataset.select(split, "train"))
     before, recipe = lesson.model(), lesson.method
 
     after, new = before, unlearned(before, examples)
@@ -75,7 +75,7 @@ def learn_unsupervised(
 ) -> Learned:
     lesson = Lesson(store, method, settings)
     require_means(lesson.name, lesson.method)
-    examples = distinct(open_clip(frames))
+    examples = deduplicate(open_clip(frames))
     before = lesson.model()
     new = [example for example in examples if before.seen.get(example.image.digest) is None]
     if not new:
@@ -98,7 +98,7 @@ def _learned(
 def predict(model: Model, images: Sequence[Picture], min_score: float) -> list[Prediction]:
     return [
         Prediction(image.name, label if score >= min_score else None, score)
-        for image, (label, score) in zip(images, model.predict(cropped(images)), strict=True)
+        for image, (label, score) in zip(images, model.predict(crop_to_boxes(images)), strict=True)
     ]
 
 

@@ -15,13 +15,13 @@ from jaxinc.classify.model import Model
 from jaxinc.classify.network import Network, feature_batches
 from jaxinc.classify.objective import Batch, ClassifierObjective, Context
 from jaxinc.data.images import Image
-from jaxinc.data.loading import chunks, decode, resident
+from jaxinc.data.loading import cache_pixels, chunks, decode
 from jaxinc.data.records import Example, by_class
 from jaxinc.engine.parallel import shard, share
 from jaxinc.engine.snapshots import Snapshots, kept
 from jaxinc.engine.training import Loader, train
 from jaxinc.progress import track
-from jaxinc.seeds import generator
+from jaxinc.seeds import make_rng
 
 _BLOCK = 2048
 
@@ -63,7 +63,7 @@ class Learner:
 
     def rng(self, *purpose: int | str) -> np.random.Generator:
         """A generator that depends only on the seed and on `purpose`."""
-        return generator(self.settings.seed, *purpose)
+        return make_rng(self.settings.seed, *purpose)
 
     @property
     def head(self) -> np.ndarray:
@@ -97,7 +97,7 @@ class Learner:
         settings, network = self.settings, self.network
         self._stages += 1
         stage = self.step, self._stages
-        images = resident([e.image for e in examples], settings.image_size)
+        images = cache_pixels([e.image for e in examples], settings.image_size)
         slots = np.array(
             [-1 if e.label is None else self.slots[e.label] for e in examples], np.int32
         )

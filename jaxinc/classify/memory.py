@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxinc.classify.classifiers import NearestMean, unit
 from jaxinc.data.images import Image
-from jaxinc.data.loading import in_memory
+from jaxinc.data.loading import copy_to_memory
 from jaxinc.data.records import Example
 from jaxinc.errors import UserError
 
@@ -65,7 +65,9 @@ def rebuilt(
     """Every set cut to `count`, and those of the `shown` classes herded again."""
     result = {name: images[:count] for name, images in memory.items()}
     for name, images in shown.items():
-        result[name] = in_memory(select(images, result.get(name, []), count, features), image_size)
+        result[name] = copy_to_memory(
+            select(images, result.get(name, []), count, features), image_size
+        )
     return result
 
 

@@ -16,7 +16,7 @@ from jaxinc.nn import backbone, weights
 from jaxinc.nn.backbone import Arrays
 from jaxinc.nn.precision import Precision, lowered
 from jaxinc.progress import track
-from jaxinc.seeds import generator
+from jaxinc.seeds import make_rng
 
 _FIRST_CAPACITY = 256  # spare rows cost next to nothing, while each doubling compiles a step anew
 
@@ -59,7 +59,7 @@ class Network(NamedTuple):
 
 def initial_network(settings: Settings) -> Network:
     params, stats = weights.initial_weights(
-        settings.backbone, settings.pretrained, settings.weights, generator(settings.seed, "init")
+        settings.backbone, settings.pretrained, settings.weights, make_rng(settings.seed, "init")
     )
     if settings.normalize == "imagenet":
         mean, scale = np.array([[weights.IMAGENET_MEAN]]), np.array([[weights.IMAGENET_STD]])

@@ -17,9 +17,9 @@ from jaxinc.classify.model import Model
 from jaxinc.classify.network import initial_network
 from jaxinc.classify.settings import Settings
 from jaxinc.classify.teaching import teach
-from jaxinc.data.holdout import divide, from_each_class
+from jaxinc.data.holdout import hold_out_by_class, split_for_scoring
 from jaxinc.data.images import Image
-from jaxinc.data.loading import digests, distinct, resident, source, verify
+from jaxinc.data.loading import cache_pixels, deduplicate, describe_source, digests, verify
 from jaxinc.data.records import Dataset, Example, by_class
 from jaxinc.data.streams import Stream
 from jaxinc.drawing import Illustration
@@ -47,13 +47,15 @@ class ClassificationTrial:
         self.name, self.method, self.settings, self.stream = name, method, settings, stream
         if split and stream.validation:
             raise UserError("--split and stream.validation both say what to score on: drop one")
-        offered = distinct(dataset.select(None, "train"))
-        self.source = source([dataset.title], (example.image.digest for example in offered))
-        train, test, self.scored_on = divide(
+        offered = deduplicate(dataset.select(None, "train"))
+        self.source = describe_source(
+            [dataset.title], (example.image.digest for example in offered)
+        )
+        train, test, self.scored_on = split_for_scoring(
             dataset,
             offered,
             split,
-            from_each_class,
+            hold_out_by_class,
             holdout=stream.holdout,
             validation=stream.validation,
             seed=settings.seed,
@@ -149,7 +151,7 @@ class ClassificationTrial:
     def _test_images(self) -> Sequence[Image]:
         """By class in the order of `columns`, so that those seen so far come first."""
         images = [e.image for name in self.columns for e in self.test.get(name, [])]
-        return images if self.method.frozen else resident(images, self.settings.image_size)
+        return images if self.method.frozen else cache_pixels(images, self.settings.image_size)
 
     def evaluate(self) -> dict[str, float]:
         truth = [name for name in self._seen() for _ in self.test.get(name, [])]

@@ -17,7 +17,7 @@ from jaxinc.data.images import FileImage, Image
 from jaxinc.data.patches import Box, Frame, Patch, negative_box
 from jaxinc.data.records import UNSPLIT, Dataset, Example, class_name
 from jaxinc.errors import UserError
-from jaxinc.seeds import generator
+from jaxinc.seeds import make_rng
 from jaxinc.text import plural
 
 FORMAT = 1
@@ -125,7 +125,7 @@ def _read_frames(folder: Path) -> list[Frame]:
                 f"row {index} of {folder / BOXES} reaches outside {path.name}, which is {width} × "
                 f"{height}: write x_min, x_max, y_min, y_max in pixels from 0, the maxima included"
             )
-        negative = negative_box(box, width, height, generator(0, "negative", index, *box))
+        negative = negative_box(box, width, height, make_rng(0, "negative", index, *box))
         frames.append(Frame(FileImage(path), box, negative))
     return frames
 
@@ -166,7 +166,7 @@ def _size(path: Path) -> tuple[int, int]:
         raise UserError(f"{path} is damaged, or not PNG or JPEG: replace it") from error
 
 
-def cropped(images: Iterable[Image]) -> list[Image]:
+def crop_to_boxes(images: Iterable[Image]) -> list[Image]:
     """The images, with each file that is a clip's frame cut to its box, as in training."""
 
     @cache

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from jaxinc.data.records import Example, Record, Splits, by_class, by_clip
-from jaxinc.seeds import generator
+from jaxinc.seeds import make_rng
 
 T = TypeVar("T")
 # (records, share, seed, purpose) → those to keep, and those held out
@@ -19,26 +19,26 @@ def _draw(units: Sequence[T], share: float, rng: np.random.Generator) -> tuple[l
     return [u for rank, u in pairs if rank >= count], [u for rank, u in pairs if rank < count]
 
 
-def from_all(
+def hold_out(
     records: Sequence[T], share: float, seed: int, purpose: str
 ) -> tuple[list[T], list[T]]:
-    return _draw(records, share, generator(seed, purpose))
+    return _draw(records, share, make_rng(seed, purpose))
 
 
-def from_each_class(
+def hold_out_by_class(
     examples: Sequence[Example], share: float, seed: int, purpose: str
 ) -> tuple[list[Example], list[Example]]:
     """A clip stays whole, since neighbouring frames are all but the same picture."""
     parts: tuple[list[Example], list[Example]] = [], []
     for name, members in by_class(examples).items():
         units = by_clip(members) or [[example] for example in members]
-        drawn = _draw(units, share, generator(seed, purpose, name))
+        drawn = _draw(units, share, make_rng(seed, purpose, name))
         for part, chosen in zip(parts, drawn, strict=True):
             part.extend(example for unit in chosen for example in unit)
     return parts
 
 
-def divide(
+def split_for_scoring(
     dataset: Splits[Record],
     train: list[Record],
     split: str | None,

@@ -45,7 +45,7 @@ def verify(items: Iterable[Example | Image]) -> None:
         pass
 
 
-def in_memory(images: Sequence[Image], size: int) -> list[Image]:
+def copy_to_memory(images: Sequence[Image], size: int) -> list[Image]:
     """Copies at `size` that keep their digests and no longer need their source."""
     pairs = zip(images, _each(images, size), strict=True)
     return [ArrayImage(pixels.copy(), image.name, image.digest) for image, pixels in pairs]
@@ -72,12 +72,12 @@ class _Resident(Image):
         return (np.asarray(image.kept) for image in images)
 
 
-def resident(images: Sequence[Image], size: int) -> Sequence[Image]:
+def cache_pixels(images: Sequence[Image], size: int) -> Sequence[Image]:
     """Images that are decoded only once, if they fit in RESIDENT_BYTES."""
     return [*map(_Resident, images)] if len(images) * size**2 * 3 <= RESIDENT_BYTES else images
 
 
-def distinct(examples: Sequence[Example]) -> list[Example]:
+def deduplicate(examples: Sequence[Example]) -> list[Example]:
     """Each image once. One that is filed under two classes has no clear label, and is left out."""
     first: dict[bytes, Example] = {}
     clashes: dict[bytes, Example] = {}
@@ -99,7 +99,7 @@ def distinct(examples: Sequence[Example]) -> list[Example]:
     return kept
 
 
-def source(titles: Iterable[str], images: Iterable[bytes]) -> dict[str, str]:
+def describe_source(titles: Iterable[str], images: Iterable[bytes]) -> dict[str, str]:
     """Identifies a run's data by its images' digests, however a seed orders or divides them."""
     content = b"".join(sorted(set(images)))
     return {"name": " + ".join(titles), "hash": hashlib.sha256(content).hexdigest()}

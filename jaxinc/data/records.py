@@ -48,14 +48,14 @@ class BoxedImage:
         """The labels of the boxes that are not ignored."""
         return [label for label, off in zip(self.labels, self.ignored, strict=True) if not off]
 
-    def keeping(self, classes: Iterable[str]) -> Self:
+    def filter_classes(self, classes: Iterable[str]) -> Self:
         """Without the boxes of other classes."""
         wanted = {"", *classes}
         rows = [row for row, label in enumerate(self.labels) if label in wanted]
         arrays = {key: getattr(self, key)[rows] for key in ("boxes", "difficult", "crowd", "areas")}
         return replace(self, labels=tuple(self.labels[row] for row in rows), **arrays)
 
-    def adding(self, box: np.ndarray, label: str) -> Self:
+    def add_box(self, box: np.ndarray, label: str) -> Self:
         return replace(
             self,
             boxes=np.vstack([self.boxes, box]),
@@ -65,7 +65,7 @@ class BoxedImage:
             areas=np.append(self.areas, np.prod(box[2:] - box[:2])),
         )
 
-    def renamed(self, names: Mapping[str, str]) -> Self:
+    def rename_classes(self, names: Mapping[str, str]) -> Self:
         return replace(self, labels=tuple(names.get(label, label) for label in self.labels))
 
 

@@ -11,7 +11,7 @@ import PIL.Image
 
 from jaxinc.data.boxed import read_boxed
 from jaxinc.data.boxed.arrays import boxed_row
-from jaxinc.data.crib import BOXES, cropped, is_crib, read_clip, read_crib
+from jaxinc.data.crib import BOXES, crop_to_boxes, is_crib, read_clip, read_crib
 from jaxinc.data.folders import find_images, read_class_folders, walk
 from jaxinc.data.images import ArrayImage, FileImage, Picture
 from jaxinc.data.records import UNSPLIT, BoxedDataset, Dataset, Example, label_text
@@ -107,6 +107,6 @@ def open_clip(frames: Pictures) -> list[Example]:
             )
         if (min(folders) / BOXES).exists():
             return read_clip(min(folders))
-    if not (images := cropped(open_images(frames))):
+    if not (images := crop_to_boxes(open_images(frames))):
         raise UserError("there are no frames: pass one clip of one object")
     return [Example(image, None) for image in images]

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt
 from jaxinc.config import Config, suggest
 from jaxinc.data.records import Example, by_clip, class_name
 from jaxinc.errors import UserError
-from jaxinc.seeds import generator
+from jaxinc.seeds import make_rng
 from jaxinc.text import plural
 
 _Names = Annotated[tuple[str, ...], Field(min_length=1)]
@@ -47,7 +47,7 @@ class Stream(Config):
         groups = [order[:base], *(order[start : start + self.per_step] for start in later)]
 
         # One shuffle of all exposures, not rounds; groups still first appear in their order.
-        draws = generator(seed, "repeats").permutation(len(groups) * self.repeats) % len(groups)
+        draws = make_rng(seed, "repeats").permutation(len(groups) * self.repeats) % len(groups)
         rank = {draw: index for index, draw in enumerate(dict.fromkeys(draws))}
         return [groups[rank[draw]] for draw in draws]
 
@@ -57,7 +57,7 @@ class Stream(Config):
         if self.order == "sorted":
             return names
         if self.order == "random":
-            return [names[i] for i in generator(seed, "order").permutation(len(names))]
+            return [names[i] for i in make_rng(seed, "order").permutation(len(names))]
         if self.order == "icarl":  # the shuffle in iCaRL's CIFAR-100 script
             return [names[i] for i in np.random.RandomState(1993).permutation(len(names))]
         lines = _lines(self.order, "order", "random, sorted, icarl, [a, list]")
@@ -80,7 +80,7 @@ class Stream(Config):
             offered = clips[name].pop(0) if clips[name] else pool[name]
             if self.images is None:
                 return offered
-            draws = generator(seed, "draw", step, name).choice(len(offered), self.images)
+            draws = make_rng(seed, "draw", step, name).choice(len(offered), self.images)
             return [offered[index] for index in draws]
 
         return [

@@ -17,7 +17,7 @@ from jaxinc.detect.methods import DEFAULT, find_method
 from jaxinc.detect.model import Detector, Task
 from jaxinc.detect.network import initial_backbone
 from jaxinc.detect.settings import FIXED
-from jaxinc.detect.teaching import Material, boxes_digest, distinct, settings_for, teach
+from jaxinc.detect.teaching import Material, boxes_digest, deduplicate, settings_for, teach
 from jaxinc.engine.lesson import keep_method, keep_settings, scratch_for
 from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
@@ -83,7 +83,7 @@ def learn(
     name = dataset.title if task is None else class_name(task)
     if not name.strip() or (task is None and dataset.format == "arrays"):
         raise UserError("the task has no name: pass one as --task, or task= in Python")
-    images = distinct(dataset.select(split, "train"))
+    images = deduplicate(dataset.select(split, "train"))
     known = old.task(name) if old and name in old.names else None
     seen, before = (known.seen, known.classes) if known else ({}, ())
     classes = tuple(box_classes(images))

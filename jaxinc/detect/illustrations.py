@@ -18,9 +18,9 @@ from jaxinc.detect.inference import MIN_SCORE
 from jaxinc.detect.model import Detector, Labelled, Task
 from jaxinc.detect.settings import StepSettings
 from jaxinc.detect.views import Part, View
-from jaxinc.drawing import Illustration, drawn, glowing
+from jaxinc.drawing import Illustration, draw_boxes, overlay_attention
 from jaxinc.engine import parallel
-from jaxinc.metrics.precision import Found
+from jaxinc.metrics.precision import ScoredBoxes
 
 _SAMPLES, _EXEMPLARS, _HEIGHT = 2, 4, 240
 
@@ -31,11 +31,13 @@ def samples(task: Task, test: Sequence[BoxedImage]) -> list[int]:
     return rows[:: ceil(len(rows) / _SAMPLES)]
 
 
-def detections(task: Task, images: Sequence[BoxedImage], found: Sequence[Found]) -> Illustration:
+def detections(
+    task: Task, images: Sequence[BoxedImage], found: Sequence[ScoredBoxes]
+) -> Illustration:
     pictures = []
     for boxed, (boxes, labels, scores) in zip(images, found, strict=True):
         marks = [m for m in zip(labels, scores, boxes, strict=True) if m[1] >= MIN_SCORE]
-        pictures.append(drawn(boxed.image, marks, _HEIGHT))
+        pictures.append(draw_boxes(boxed.image, marks, _HEIGHT))
     return Illustration("detections", task.name, pictures)
 
 
@@ -43,7 +45,7 @@ def exemplars(task: Task) -> Illustration:
     pictures = []
     for boxed, _ in task.exemplars[:_EXEMPLARS]:
         marks = [(label, None, box) for label, box in zip(boxed.labels, boxed.boxes, strict=True)]
-        pictures.append(drawn(boxed.image, marks, _HEIGHT))
+        pictures.append(draw_boxes(boxed.image, marks, _HEIGHT))
     return Illustration("exemplars", task.name, pictures)
 
 
@@ -61,7 +63,7 @@ def _compiled_attention(settings: StepSettings) -> Callable[[Any, Any], Any]:
 
 def attention(model: Detector, task: Task, images: Sequence[BoxedImage]) -> list[Illustration]:
     """The maps of equations 4 and 5, as the next step's teacher would have them."""
-    labelled = [Labelled(boxed.keeping(task.classes), task.classes) for boxed in images]
+    labelled = [Labelled(boxed.filter_classes(task.classes), task.classes) for boxed in images]
     pool = Pool(task, labelled, canvases=1)
     ((canvas, rows),) = pool.groups.items()
     part, _ = pool.loader(canvas, rows, _SAMPLES, False, np.random.default_rng(0))()
@@ -72,7 +74,9 @@ def attention(model: Detector, task: Task, images: Sequence[BoxedImage]) -> list
         pictures = []
         for boxed, cells in zip(images, parallel.gather(maps, len(images)), strict=True):
             across, down = (ceil(side / STRIDE) for side in scaled(boxed.image.size, task.scale))
-            pictures.append(glowing(drawn(boxed.image, [], _HEIGHT), cells[:down, :across]))
+            pictures.append(
+                overlay_attention(draw_boxes(boxed.image, [], _HEIGHT), cells[:down, :across])
+            )
         return pictures
 
     return [

@@ -17,7 +17,7 @@ from jaxinc.detect.model import Detector, Task
 from jaxinc.detect.settings import Settings, StepSettings
 from jaxinc.detect.views import View
 from jaxinc.engine import parallel
-from jaxinc.metrics.precision import Found
+from jaxinc.metrics.precision import ScoredBoxes
 from jaxinc.progress import track
 
 MIN_SCORE = 0.3  # from which a detection is shown
@@ -59,9 +59,9 @@ def _compiled(settings: StepSettings, each: tuple[Limits, ...]) -> Callable[[Any
 
 def detect(
     model: Detector, images: Sequence[Picture], tasks: Sequence[Task]
-) -> dict[str, list[Found]]:
+) -> dict[str, list[ScoredBoxes]]:
     """Each task's detections in each image, in the image's own pixels."""
-    found: dict[tuple[str, int], Found] = {}
+    found: dict[tuple[str, int], ScoredBoxes] = {}
     sizes = list(threads().map(lambda image: image.size, images))
     shape = StepSettings(**model.settings.model_dump(include={"backbone", "anchors", "precision"}))
     each = jax.device_count() * (1 if jax.default_backend() == "cpu" else 4)
@@ -83,5 +83,5 @@ def detect(
                     real, small = scores > 0, scaled(sizes[row], scale)
                     boxes = boxes[real] / np.tile(small, 2) * np.tile(sizes[row], 2)
                     labels = [task.classes[slot - 1] for slot in slots[real]]
-                    found[task.name, row] = Found(boxes, labels, scores[real])
+                    found[task.name, row] = ScoredBoxes(boxes, labels, scores[real])
     return {task.name: [found[task.name, row] for row in range(len(images))] for task in tasks}

@@ -34,14 +34,18 @@ class Task:
         def swap(names: tuple[str, ...]) -> tuple[str, ...]:
             return tuple(new if name == old else name for name in names)
 
-        exemplars = [Labelled(b.renamed({old: new}), swap(names)) for b, names in self.exemplars]
+        exemplars = [
+            Labelled(b.rename_classes({old: new}), swap(names)) for b, names in self.exemplars
+        ]
         return replace(self, classes=swap(self.classes), exemplars=tuple(exemplars))
 
     def without(self, gone: str) -> "Task":
         if gone not in self.classes:
             return self
         classes = tuple(name for name in self.classes if name != gone)
-        exemplars = [Labelled(boxed.keeping(classes), names) for boxed, names in self.exemplars]
+        exemplars = [
+            Labelled(boxed.filter_classes(classes), names) for boxed, names in self.exemplars
+        ]
         return replace(
             self,
             head=without_slot(self.head, self.classes.index(gone) + 1),

@@ -18,7 +18,7 @@ from jaxinc.nn.backbone import Arrays, build
 from jaxinc.nn.conv import conv2d
 from jaxinc.nn.precision import lowered
 from jaxinc.nn.resnet import ARCHITECTURES
-from jaxinc.seeds import generator
+from jaxinc.seeds import make_rng
 
 _NORMALISER = np.array([weights.IMAGENET_MEAN, weights.IMAGENET_STD], "f")[:, None, None, None]
 
@@ -32,7 +32,7 @@ def _trained(arrays: Arrays, *layers: str) -> Arrays:
 def initial_backbone(settings: Settings) -> tuple[Arrays, Arrays]:
     """`fixed` and `body`."""
     params, stats = weights.initial_weights(
-        settings.backbone, settings.pretrained, settings.weights, generator(settings.seed, "init")
+        settings.backbone, settings.pretrained, settings.weights, make_rng(settings.seed, "init")
     )
     body = _trained(params, "layer2", "layer3")
     return {name: array for name, array in (params | stats).items() if name not in body}, body

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from jaxinc.config import Config, suggest
-from jaxinc.data.holdout import divide, from_all
+from jaxinc.data.holdout import hold_out, split_for_scoring
 from jaxinc.data.records import BoxedDataset, BoxedImage, box_classes, class_name
-from jaxinc.detect.teaching import distinct
+from jaxinc.detect.teaching import deduplicate
 from jaxinc.errors import UserError
 
 
@@ -52,12 +52,12 @@ def task_data(
 ) -> TaskData:
     """A joined task trains on all of its data sets, and is scored on the first."""
     first, *_ = joined = [datasets[number - 1] for number in plan.data]
-    train = distinct([image for data in joined for image in data.select(plan.train, "train")])
-    train, test, scored_on = divide(
+    train = deduplicate([image for data in joined for image in data.select(plan.train, "train")])
+    train, test, scored_on = split_for_scoring(
         first,
         train,
         plan.test,
-        from_all,
+        hold_out,
         holdout=protocol.holdout,
         validation=protocol.validation,
         seed=seed,
@@ -65,14 +65,14 @@ def task_data(
 
     name = class_name(plan.name or first.title)
     names = {class_name(old): class_name(new) for old, new in plan.rename.items()}
-    train, test = ([image.renamed(names) for image in part] for part in (train, test))
+    train, test = ([image.rename_classes(names) for image in part] for part in (train, test))
     present = box_classes(train)
     classes = sorted(set(map(class_name, plan.classes or present)))
     for missing in sorted(set(classes) - set(present)):
         raise UserError(f"{first.name} has no {missing} to train on: {suggest(missing, present)}")
     classes = classes[slice(*plan.span or (None,))]
     if plan.classes or plan.span:
-        train = [kept for image in train if (kept := image.keeping(classes)).objects]
+        train = [kept for image in train if (kept := image.filter_classes(classes)).objects]
     if not classes or not set(box_classes(test)) & set(classes):
         raise UserError(f"the task {name} has no boxes to learn, or none to score on: add some")
     return TaskData(name, tuple(classes), train, test, scored_on)

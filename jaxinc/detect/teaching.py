@@ -24,7 +24,7 @@ from jaxinc.engine.snapshots import Snapshots
 from jaxinc.engine.training import train
 from jaxinc.metrics.precision import overlaps
 from jaxinc.progress import log
-from jaxinc.seeds import generator
+from jaxinc.seeds import make_rng
 from jaxinc.text import plural
 
 _PRESENT = 0.3  # the score from which an unlabelled object of a known class counts as there
@@ -50,7 +50,7 @@ def boxes_digest(boxed: BoxedImage) -> bytes:
     return hashlib.sha256(json.dumps(rows).encode()).digest()[:DIGEST_BYTES]
 
 
-def distinct(images: Sequence[BoxedImage]) -> list[BoxedImage]:
+def deduplicate(images: Sequence[BoxedImage]) -> list[BoxedImage]:
     """Each image once. Of copies whose boxes differ, the one with the most is kept."""
     kept: dict[bytes, BoxedImage] = {}
     for digest, boxed in zip(digests([one.image for one in images]), images, strict=True):
@@ -89,7 +89,7 @@ def teach(
         Weights(model.body if shared else {}, {i: tasks[i].head for i in (*new, *rehearsed)}),
         None,
         Weights(model.fixed | model.body, {i: tasks[i].head for i in known}),
-        lambda epoch: feed.epoch(epoch, generator(settings.seed, "epoch", step, epoch)),
+        lambda epoch: feed.epoch(epoch, make_rng(settings.seed, "epoch", step, epoch)),
         feed.updates,
         settings.schedule(feed.updates),
         name=f"step {step}",
@@ -103,7 +103,7 @@ def teach(
 
 def _prepared(model: Detector, material: Material, index: int) -> Task:
     """The task, new or known, with a slot for each of the material's classes."""
-    rng = generator(model.settings.seed, "head", model.steps, index)
+    rng = make_rng(model.settings.seed, "head", model.steps, index)
     if index < len(model.tasks):
         task = model.tasks[index]
     else:
@@ -137,7 +137,7 @@ def completed(model: Detector, material: Material) -> list[Labelled]:
             for box, label, score in zip(*found, strict=True):
                 taken = overlaps(box[None], images[row].boxes)[0].max(initial=0) > 0.3
                 if label in absent and score >= _PRESENT and not taken:
-                    images[row] = images[row].adding(box, label)
+                    images[row] = images[row].add_box(box, label)
     classes = (*material.classes, *(task.classes if task else ()))
     return [Labelled(boxed, classes) for boxed in images]
 
@@ -145,7 +145,7 @@ def completed(model: Detector, material: Material) -> list[Labelled]:
 def remembering(task: Task, material: Material, settings: Settings, step: int) -> Task:
     """With exemplars chosen anew from those that it had and the material's images."""
     candidates = [*task.exemplars, *(Labelled(b, material.classes) for b in material.images)]
-    rng = generator(settings.seed, "exemplars", step)
+    rng = make_rng(settings.seed, "exemplars", step)
     rows = exemplars.choose([one.boxed for one in candidates], settings, rng)
     chosen = (candidates[row] for row in rows)
     copies = (Labelled(exemplars.kept(boxed, task.scale), names) for boxed, names in chosen)

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from jaxinc.config import merge
-from jaxinc.data.loading import digests, source, verify
+from jaxinc.data.loading import describe_source, digests, verify
 from jaxinc.data.records import BoxedDataset
 from jaxinc.detect import illustrations, storage
 from jaxinc.detect.inference import detect
@@ -22,7 +22,7 @@ from jaxinc.drawing import Illustration
 from jaxinc.engine.lesson import code_of, keep_settings
 from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
-from jaxinc.metrics.accuracy import drops, mean
+from jaxinc.metrics.accuracy import forgetting_matrix, mean
 from jaxinc.metrics.precision import average_precisions
 from jaxinc.progress import log
 from jaxinc.text import plural
@@ -97,7 +97,7 @@ class DetectionTrial:
     @property
     def source(self) -> dict[str, str]:
         every = [boxed for task in self.tasks for boxed in (*task.train, *task.test)]
-        return source(self._data_names, (boxed.image.digest for boxed in every))
+        return describe_source(self._data_names, (boxed.image.digest for boxed in every))
 
     def start(self) -> None:
         for task in self.tasks:
@@ -168,6 +168,6 @@ class DetectionTrial:
             "old": mean(ap for scores in each[:-1] for ap in scores),
             "new": mean(each[-1]),
             "overall": mean(ap for scores in each for ap in scores),
-            "forgetting_matrix": drops(matrix),
+            "forgetting_matrix": forgetting_matrix(matrix),
             "scored_on": {task.name: task.scored_on for task in self.tasks},
         }

@@ -47,7 +47,7 @@ def summarise(matrix: Matrix) -> dict[str, float | None]:
     }
 
 
-def drops(matrix: Matrix) -> list[list[float | None]]:
+def forgetting_matrix(matrix: Matrix) -> list[list[float | None]]:
     """What each column lost in each step. Its entries add up to its first score less its last."""
     earlier = [[None] * len(matrix[0]), *matrix[:-1]]
     return [

@@ -25,7 +25,7 @@ class Truth(Protocol):
     def areas(self) -> np.ndarray: ...
 
 
-class Found(NamedTuple):
+class ScoredBoxes(NamedTuple):
     """An image's detections."""
 
     boxes: np.ndarray  # [n, 4]
@@ -44,7 +44,7 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 def average_precisions(
     truths: Sequence[Truth],
-    found: Sequence[Found],
+    found: Sequence[ScoredBoxes],
     classes: Sequence[str],
     kind: APKind,
     iou: float = 0.5,
@@ -65,7 +65,7 @@ def average_precisions(
     return {name: _area(outcomes[name], wanted[name], kind) for name in classes if wanted[name]}
 
 
-def _judge(truth: Truth, found: Found, threshold: float) -> list[tuple[str, float, bool]]:
+def _judge(truth: Truth, found: ScoredBoxes, threshold: float) -> list[tuple[str, float, bool]]:
     """Each detection that is not ignored, and whether it is the best to find its object."""
     ious, covered = overlaps(found.boxes, truth.boxes)
     labels = np.array(truth.labels, str)
@@ -95,7 +95,9 @@ def _area(outcomes: list[tuple[float, bool]], wanted: int, kind: APKind) -> floa
     return float(np.mean([precision[10 * found >= t * wanted].max(initial=0) for t in range(11)]))
 
 
-def coco_evaluation(truths: Sequence[Truth], found: Sequence[Found], classes: Sequence[str]) -> Any:
+def coco_evaluation(
+    truths: Sequence[Truth], found: Sequence[ScoredBoxes], classes: Sequence[str]
+) -> Any:
     """pycocotools' finished evaluator, whose `stats` are COCO's twelve numbers."""
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
@@ -103,7 +105,7 @@ def coco_evaluation(truths: Sequence[Truth], found: Sequence[Found], classes: Se
     numbers = {name: [number] for number, name in enumerate(classes)}
     numbers[""] = list(range(len(classes)))
 
-    def index(images: Sequence[Truth | Found], extras: Sequence[Any]) -> Any:
+    def index(images: Sequence[Truth | ScoredBoxes], extras: Sequence[Any]) -> Any:
         rows = [
             {"image_id": image, "category_id": number, "bbox": [x1, y1, x2 - x1, y2 - y1]} | extra
             for image, (boxed, more) in enumerate(zip(images, extras, strict=True))

@@ -72,7 +72,7 @@ class Group:
         return [spread([record.get(key) for record in records]) for records in steps]
 
 
-def shown(value: Any) -> str:
+def format_value(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
@@ -104,7 +104,9 @@ def _names(runs: Sequence[Run]) -> list[str]:
 
     names, taken = [], Counter[str]()
     for run, own in zip(runs, configurations, strict=True):
-        facts = [f"{k}={shown(v)}" for k, v in own.items() if k in varied and not usual(k, v)]
+        facts = [
+            f"{k}={format_value(v)}" for k, v in own.items() if k in varied and not usual(k, v)
+        ]
         name = ", ".join(filter(None, [own["method"], *facts, run.unfinished]))
         taken[name] += 1
         names.append(name if taken[name] == 1 else f"{name} ({taken[name]})")

@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jaxinc.reporting.groups import Group, Run, Spread, shown
+from jaxinc.reporting.groups import Group, Run, Spread
 from jaxinc.text import printable
 
 UNMATCHED = "(no true object)"
@@ -94,7 +94,9 @@ def mistakes(run: Run, most: int = 5) -> Table:
 def configuration(groups: Sequence[Group]) -> Table:
     each = [group.first.configuration for group in groups]
     keys = dict.fromkeys(key for own in each for key, value in own.items() if value is not None)
-    rows = [[key, *(shown(own[key]) if key in own else None for own in each)] for key in keys]
+    rows = [
+        [key, *(format_value(own[key]) if key in own else None for own in each)] for key in keys
+    ]
     return Table(["", *(group.name for group in groups)], rows)
 
 
