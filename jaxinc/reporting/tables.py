@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jaxinc.reporting.groups import Group, Run, Spread
+from jaxinc.reporting.groups import Group, Run, Spread, format_value
 from jaxinc.text import printable
 
 UNMATCHED = "(no true object)"
