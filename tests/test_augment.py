@@ -1,4 +1,6 @@
 import colorsys
+import itertools
+import re
 
 import jax
 import numpy as np
@@ -22,6 +24,16 @@ def test_hsv_shift_equals_colorsys(shift):
         h, s, v = np.add(colorsys.rgb_to_hsv(*pixel / 255), shift)
         want.append(colorsys.hsv_to_rgb(h % 1, np.clip(s, 0, 1), np.clip(v, 0, 1)))
     np.testing.assert_allclose(shift_hsv(pixels[None], np.array(shift))[0] / 255, want, atol=1e-5)
+
+
+def test_compiled_hsv_shift_handles_tied_channels_and_tests_no_float_for_equality():
+    pixels = np.float32(list(itertools.product([0, 77, 77.00001, 200], repeat=3)))
+    shift = np.float32([0.3, 0, 0])
+    hsv = [colorsys.rgb_to_hsv(*(pixel * 1.1 / 255)) for pixel in pixels]
+    want = [colorsys.hsv_to_rgb((h + 0.3) % 1, s, v) for h, s, v in hsv]
+    brightened = jax.jit(lambda image: shift_hsv(image * 1.1, shift))
+    np.testing.assert_allclose(brightened(pixels[None])[0] / 255, want, atol=1e-5)
+    assert not re.search(r"compare +EQ.*xf32>", brightened.lower(pixels[None]).as_text())
 
 
 def test_crops_pad_with_zeros_after_normalising_and_reach_every_offset():

@@ -34,8 +34,9 @@ def shift_hsv(image: Array, shift: Array) -> Array:
     red, green, blue = jnp.unstack(image / 255, axis=-1)
     value = jnp.maximum(jnp.maximum(red, green), blue)
     chroma = value - jnp.minimum(jnp.minimum(red, green), blue)
+    # Not `value == red`: XLA may compute `red` twice, and round the two copies differently.
     sextant = jnp.select(
-        [value == red, value == green],
+        [(red >= green) & (red >= blue), green >= blue],
         [green - blue, blue - red + 2 * chroma],
         red - green + 4 * chroma,
     ) / jnp.maximum(chroma, 1e-9)
