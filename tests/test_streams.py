@@ -60,11 +60,24 @@ def test_a_users_order_stays_text(tmp_path):
         ({"base": 101}, "stream.base"),
         ({"perstep": 2}, "did you mean per_step"),
         ({"validation": 1}, "validation"),
+        ({"images": 10**6 + 1}, "^images=1000001: .* 1000000$"),
+        ({"repeats": str(10**30)}, "^repeats=10+: .* 1000000$"),
     ],
 )
 def test_bad_streams_are_named(values, message):
     with pytest.raises(UserError, match=message):
         Stream.parse(values).schedule(NAMES, 0)
+
+
+def test_a_million_draws_or_repeats_are_allowed():
+    assert Stream.parse({"images": 10**6, "repeats": 10**6}).images == 10**6
+    assert Stream.parse({"images": "null"}).images is None
+
+
+@pytest.mark.parametrize("key", Stream.model_fields)
+def test_every_key_has_a_description_that_fits_a_table_cell(key):
+    description = Stream.model_fields[key].description
+    assert description.endswith(".") and not any(sign in description for sign in ("|", "](", "\n"))
 
 
 def test_holding_out_leaves_every_class_something_to_train_on():

@@ -16,21 +16,64 @@ from jaxinc.seeds import make_rng
 from jaxinc.text import plural
 
 _Names = Annotated[tuple[str, ...], Field(min_length=1)]
+_MAX_COUNT = 1_000_000  # more draws or repeats than this can only exhaust memory
 
 
 class Stream(Config):
-    order: _Names | str = "random"  # or `sorted`, `icarl`, the names, or a file of them
-    classes: PositiveInt | None = None  # take at most these many, from the start of the order
-    base: PositiveInt | None = None  # classes in the first step, if not `per_step`
-    per_step: PositiveInt = 1
-    repeats: PositiveInt = 1  # exposures of each step, all shuffled together
-    # Replaces the above: the classes of each step, or a file with one step's class on each line.
-    steps: Annotated[tuple[_Names, ...], Field(min_length=1)] | str | None = None
-    images: PositiveInt | None = None  # drawn with replacement, per class and exposure; else all
-    validation: Annotated[float, Field(ge=0, lt=1)] = 0  # score on this share of the training set
-    holdout: Annotated[float, Field(gt=0, lt=1)] = 0.2  # the test share, where data has no test set
-    unsupervised: bool = False  # the learner gets no labels
-    calibrate: bool = False  # find the `threshold` for an unsupervised run on other objects
+    order: _Names | str = Field(
+        default="random",
+        description="The order of the classes: `random` (by the seed), `sorted`, `icarl`, a list "
+        "such as `[cat, dog]`, or a UTF-8 file with a class on each line. A list or file also "
+        "selects the classes.",
+    )
+    classes: PositiveInt | None = Field(
+        default=None,
+        description="Use at most this many classes, from the start of the order. By default, all.",
+    )
+    base: PositiveInt | None = Field(
+        default=None,
+        description="The number of classes in the first step. By default, `per_step`.",
+    )
+    per_step: PositiveInt = Field(
+        default=1, description="The number of classes in each later step."
+    )
+    repeats: PositiveInt = Field(
+        default=1,
+        le=_MAX_COUNT,
+        description="The number of exposures of each step. All exposures are shuffled together, "
+        "and first appearances keep the order.",
+    )
+    steps: Annotated[tuple[_Names, ...], Field(min_length=1)] | str | None = Field(
+        default=None,
+        description="The steps written out, in place of `order`, `classes`, `base`, `per_step` and "
+        "`repeats`. Give lists such as `[[cat, dog], [fox], [cat]]`, or a UTF-8 file with each "
+        "exposure's class on a line.",
+    )
+    images: PositiveInt | None = Field(
+        default=None,
+        le=_MAX_COUNT,
+        description="The number of images drawn with replacement for each class of an exposure. "
+        "By default, all are shown.",
+    )
+    validation: float = Field(
+        default=0,
+        ge=0,
+        lt=1,
+        description="Hold out this share of each class's training images and score on it, "
+        "leaving the test split unread.",
+    )
+    holdout: float = Field(
+        default=0.2,
+        gt=0,
+        lt=1,
+        description="The share of each class held out as a test set where the data has none.",
+    )
+    unsupervised: bool = Field(default=False, description="Give the learner no labels.")
+    calibrate: bool = Field(
+        default=False,
+        description="Run with labels, and also find a `threshold` for runs without labels on "
+        "other objects.",
+    )
 
     def schedule(self, available: Sequence[str], seed: int) -> list[list[str]]:
         """The classes of each step. They depend on the seed, and never on the method."""
