@@ -81,7 +81,7 @@ def test_every_layout_gives_the_same_boxes(tmp_path, layout):
             np.testing.assert_array_equal(got.image.resized(96, 96), image)
             np.testing.assert_allclose(got.boxes, target["boxes"], atol=1e-6)
             assert list(got.labels) == target["labels"]
-    assert len(dataset.splits) == 2
+    assert len(dataset.splits) == 2 and dataset.classes == ("blue", "red")
 
 
 def test_voc_as_tools_write_it(tmp_path):
@@ -148,6 +148,67 @@ def test_a_broken_or_ambiguous_set_is_refused(tmp_path, files, message):
         write(tmp_path / name, content)
     with pytest.raises(UserError, match=message):
         jaxinc.inspect(tmp_path)
+
+
+VOC = {"a.xml": voc_xml(ONE)}
+KITTI = {"label_2/a.txt": kitti_text({"boxes": ONE["boxes"] * 2, "labels": ["red", "DontCare"]})}
+CVAT = """<annotations><meta><job><labels>
+<label><name>red</name><attributes><attribute><name>worn</name></attribute></attributes></label>
+<label><name>sky blue</name><type>any</type></label><label><name>day</name><type>tag</type></label>
+</labels></job></meta>
+<image name="a.png"><box label="red" xtl="1" ytl="1" xbr="9" ybr="9"/></image></annotations>"""
+CATEGORIES = [{"id": 7, "name": "red"}, {"id": 9, "name": "sky blue"}]
+LABELMAP = "# label:color_rgb:parts:actions\nbackground:0,0,0::\nsky blue:1,2,3::\nred:9,0,0:a,b:c"
+PBTXT = """item { id: 1 name: 'red' }\n# name: 'old'\nitem {\n  name: "sky blue"\n  id: 2\n}"""
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"x.json": coco(["a.png"], [ONE]) | {"categories": CATEGORIES}},
+        YOLO | {"classes.txt": "red\nsky blue"},
+        {"annotations.xml": CVAT},
+        VOC | {"labelmap.txt": LABELMAP},
+        VOC | {"label_map.pbtxt": PBTXT},
+        VOC | {"class_names.txt": "_background_\r\nred\r\nsky blue\r\n"},
+        KITTI | {"label_colors.txt": "0 0 0 background\n9 0 0 red\n1 2 3 sky blue"},
+        KITTI | {"label_2/classes.txt": "red\nsky blue\nDontCare"},
+    ],
+    ids=lambda files: " ".join(files),
+)
+def test_declared_classes_count_without_a_box(tmp_path, files):
+    for name, content in ({"a.png": BLANK} | files).items():
+        write(tmp_path / name, content)
+    dataset = open_dataset(tmp_path)
+    assert dataset.classes == ("red", "sky blue")
+    assert dataset.select(None)[0].objects == ["red"]
+
+
+def test_classes_join_every_splits_labels_and_open_no_image(tmp_path):
+    for split, label in ("train", "red"), ("val", "background"), ("test", "Zebra"):
+        write(tmp_path / f"{split}/a.png", "not an image")
+        target = ONE | {"labels": [label]}
+        write(tmp_path / f"{split}/a.xml", voc_xml(target, extra="<difficult>1</difficult>"))
+    write(tmp_path / "labelmap.txt", LABELMAP)
+    assert open_dataset(tmp_path).classes == ("Zebra", "background", "red", "sky blue")
+
+
+def test_an_unrelated_or_unreadable_list_declares_nothing(tmp_path, caplog):
+    for name, content in (VOC | {"a.png": BLANK, "labels.txt": "a.png 3"}).items():
+        write(tmp_path / name, content)
+    (tmp_path / "classes.txt").write_text("red\ncafé", "cp1252")
+    assert open_dataset(tmp_path).classes == ("red",)
+    assert "classes.txt is not UTF-8" in caplog.text
+
+
+def test_the_classes_of_arrays_are_the_labels_that_occur():
+    crowd = ONE | {"labels": [3], "crowd": [True]}
+    dataset = open_dataset({"train": ([BLANK], [ONE]), "test": ([BLANK], [crowd])})
+    assert dataset.classes == ("3", "red")
+
+
+def test_coco_declares_its_80_classes_where_48_occur(real_data):
+    assert len(open_dataset(real_data / "coco_tiny").classes) == 80
 
 
 def test_captions_and_notes_leave_class_folders_as_they_are(tmp_path):

@@ -74,6 +74,11 @@ def test_boxes_are_read_in_pixels_and_a_split_that_withholds_them_is_passed_over
     assert boxed.boxes.tolist() == [[8, 2, 16, 6]] * 3 and boxed.objects == NAMES[1:]
 
 
+def test_the_classes_are_the_label_names_and_need_no_record(monkeypatch):
+    monkeypatch.setattr(ToyBoxes, "as_dataset", None)
+    assert open_dataset("tfds:toy_boxes").classes == ("blue", "green", "red")
+
+
 def test_a_run_learns_it_and_resumes(tmp_path, preset):
     results = jaxinc.run(preset, "tfds:toy_colours", tmp_path / "run")
     assert results["last"] == 1 and sorted(results["classes"]) == sorted(NAMES)

@@ -179,5 +179,21 @@ class Dataset(Splits[Example]):
     """Images with a label each."""
 
 
+@dataclass(frozen=True)
 class BoxedDataset(Splits[BoxedImage]):
-    """Images with boxes."""
+    """A detection data set: each split is a sequence of `BoxedImage`s.
+
+    Attributes:
+        classes: The classes that the data set labels, sorted: those that it declares, whether or
+            not a box of them occurs, and those of any box in any split, ignored boxes included.
+            For splits in memory it defaults to the labels that occur.
+    """
+
+    classes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        names = set(self.classes)
+        if not isinstance(self.splits, LazySplits):  # their readers list the labels that occur
+            for images in self.splits.values():
+                names.update(label for image in images for label in image.labels)
+        object.__setattr__(self, "classes", tuple(sorted(names - {""})))

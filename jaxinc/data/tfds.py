@@ -117,7 +117,8 @@ def read_tfds(name: str) -> Dataset | BoxedDataset:
     splits = list(map(str, info.splits))
     if boxed:
         read = partial(_boxed, builder, image, label)
-        return BoxedDataset(f"tfds:{name}", "tfds", LazySplits(splits, read))
+        classes = tuple(map(class_name, holder[label].names))
+        return BoxedDataset(f"tfds:{name}", "tfds", LazySplits(splits, read), classes)
     return Dataset(
         f"tfds:{name}", "tfds", LazySplits(splits, partial(_labelled, builder, image, label))
     )

@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from jaxinc.data.boxed.annotations import Annotation, measured
+from jaxinc.data.boxed.annotations import Annotation, collect_labels, measured
 from jaxinc.data.boxed.coco import read_coco
 from jaxinc.data.boxed.cvat import read_cvat
 from jaxinc.data.boxed.files import Files
@@ -28,7 +28,8 @@ _READERS = {
 def read_boxed(root: Path, paths: list[Path]) -> BoxedDataset | None:
     """None if none of `paths`, the files below `root`, is an annotation."""
     files = Files(root, paths)
-    found = {name: splits for name, read in _READERS.items() if (splits := read(files))}
+    parsed = {name: read(files) for name, read in _READERS.items()}
+    found = {name: result.splits for name, result in parsed.items() if result.splits}
     if not found:
         refuse_foreign(files)
         return None
@@ -43,7 +44,11 @@ def read_boxed(root: Path, paths: list[Path]) -> BoxedDataset | None:
         log.info("%s has the same objects as %s and as %s: reading %s", root, chosen, name, chosen)
     if len(splits) == 1:  # exporters call everything `train`, `default` or `val`
         splits = {UNSPLIT: next(iter(splits.values()))}
-    return BoxedDataset(str(root), chosen, LazySplits(splits, lambda name: measured(splits[name])))
+    classes = {label for name in found for label in parsed[name].declared}
+    for annotations in splits.values():
+        classes |= collect_labels(annotations)
+    lazy_splits = LazySplits(splits, lambda name: measured(splits[name]))
+    return BoxedDataset(str(root), chosen, lazy_splits, tuple(classes))
 
 
 def _census(splits: dict[str, list[Annotation]]) -> dict[str, Counter[str]]:

@@ -1,6 +1,6 @@
 """What an annotation says, and how that becomes boxes on the upright, measured image."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,18 @@ class Annotation(NamedTuple):
     rows: Sequence[Row]
     stated: tuple[float, float] = (0, 0)  # the width and height that it claims, if any
     relative: bool = False  # whether its boxes are in fractions of the image's sides
+
+
+class AnnotationSet(NamedTuple):
+    """What a format's reader finds, before any image is opened."""
+
+    splits: dict[str, list[Annotation]]  # empty if the files are not in this format
+    declared: Collection[str] = ()  # the classes that the files list, with or without boxes
+
+
+def collect_labels(annotations: Iterable[Annotation]) -> set[str]:
+    """Return the label of every box in `annotations`, ignored boxes included."""
+    return {row.label for annotation in annotations for row in annotation.rows}
 
 
 def measured(annotations: Sequence[Annotation]) -> list[BoxedImage]:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from jaxinc.data.boxed.annotations import Annotation, Row
+from jaxinc.data.boxed.annotations import Annotation, AnnotationSet, Row
 from jaxinc.data.boxed.files import SET_BYTES, Files, content, stem
 from jaxinc.data.images import FileImage
 from jaxinc.data.records import UNSPLIT, class_name
@@ -14,11 +14,12 @@ from jaxinc.errors import UserError
 _KEY = b"\\0?".join(re.findall(b".", b'"annotations"'))  # in UTF-8 or UTF-16, which json both reads
 
 
-def read_coco(files: Files) -> dict[str, list[Annotation]]:
+def read_coco(files: Files) -> AnnotationSet:
     paths = [path for path in files.named(".json") if stem(path) not in files.own_stems]
     # The official folder also has captions and key points.
     paths = [path for path in paths if path.name.startswith("instances_")] or paths
     splits: dict[str, list[Annotation]] = {}
+    declared: set[str] = set()
     for path in paths:
         if (split := files.split_of(path)) == UNSPLIT:
             split = path.stem.removeprefix("instances_")
@@ -26,16 +27,24 @@ def read_coco(files: Files) -> dict[str, list[Annotation]]:
         try:
             coco = json.loads(text) if re.search(_KEY, text) else None
             if isinstance(coco, dict) and {"images", "annotations", "categories"} <= set(coco):
-                splits.setdefault(split, []).extend(_read(files, path, split, coco))
+                names = _read_categories(coco)
+                declared.update(names.values())
+                splits.setdefault(split, []).extend(_read(files, path, split, coco, names))
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise UserError(f"{path} is not COCO JSON ({error!r}): mend or remove it") from error
-    return {name: annotations for name, annotations in splits.items() if annotations}
+    return AnnotationSet({name: split for name, split in splits.items() if split}, declared)
 
 
-def _read(files: Files, path: Path, split: str, coco: dict[str, Any]) -> list[Annotation]:
+def _read_categories(coco: dict[str, Any]) -> dict[Any, str]:
     names = {one["id"]: class_name(one["name"]).strip() for one in coco["categories"]}
     if len({(one["id"], one["name"]) for one in coco["categories"]}) > len(names):
         raise ValueError("two categories have one id")
+    return names
+
+
+def _read(
+    files: Files, path: Path, split: str, coco: dict[str, Any], names: dict[Any, str]
+) -> list[Annotation]:
     rows: dict[Any, list[Row]] = {image["id"]: [] for image in coco["images"]}
     if len(rows) < len(coco["images"]):
         raise ValueError("two images have one id")

@@ -3,30 +3,37 @@
 import math
 from xml.etree.ElementTree import Element
 
-from jaxinc.data.boxed.annotations import Annotation, Row
+from jaxinc.data.boxed.annotations import Annotation, AnnotationSet, Row
 from jaxinc.data.boxed.files import SET_BYTES, Files, start, stem, xml
 from jaxinc.data.images import FileImage
 from jaxinc.data.records import class_name
 from jaxinc.errors import UserError
 
+_WITHOUT_BOX = "tag", "points"
 
-def read_cvat(files: Files) -> dict[str, list[Annotation]]:
+
+def read_cvat(files: Files) -> AnnotationSet:
     splits: dict[str, list[Annotation]] = {}
+    declared: set[str] = set()
     for path in (path for path in files.named(".xml") if stem(path) not in files.own_stems):
         if b"<annotations" not in start(path):
             continue
         if (root := xml(path, SET_BYTES)).find("track") is not None:
             raise UserError(f"{path} has tracks: export it as CVAT for images")
+        for label in root.findall("meta/*/labels/label"):
+            if label.findtext("type", "").strip() not in _WITHOUT_BOX:
+                declared.add(class_name(label.findtext("name", "").strip()))
         for image in root.findall("image"):
             split = image.get("subset") or files.split_of(path)
             try:
-                rows = [_row(shape) for shape in image if shape.tag not in ("tag", "points")]
+                rows = [_row(shape) for shape in image if shape.tag not in _WITHOUT_BOX]
                 size = float(image.get("width", 0)), float(image.get("height", 0))
                 found = files.image_for(path, image.attrib["name"], split)
             except (KeyError, ValueError) as error:
                 raise UserError(f"{path} is not CVAT's XML ({error!r}): export it again") from error
             splits.setdefault(split, []).append(Annotation(FileImage(found), str(path), rows, size))
-    return splits if any(one.rows for split in splits.values() for one in split) else {}
+    has_boxes = any(annotation.rows for split in splits.values() for annotation in split)
+    return AnnotationSet(splits if has_boxes else {}, declared)
 
 
 def _row(shape: Element) -> Row:

@@ -3,18 +3,19 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
-from jaxinc.data.boxed.annotations import Annotation, Row
+from jaxinc.data.boxed.annotations import Annotation, AnnotationSet, Row
 from jaxinc.data.boxed.files import Files, stem, xml
+from jaxinc.data.boxed.label_lists import read_label_lists
 from jaxinc.data.folders import left_out
 from jaxinc.data.images import FileImage
 from jaxinc.data.records import class_name
 from jaxinc.errors import UserError
 
 
-def read_voc(files: Files) -> dict[str, list[Annotation]]:
+def read_voc(files: Files) -> AnnotationSet:
     paths = files.named(".xml")
     if not any(stem(path) in files.images for path in paths):
-        return {}
+        return AnnotationSet({})
     annotations = [found for path in paths if (found := _read(files, path))]
     left_out(files.unannotated(annotations), "image", "with no XML file")
     # Main also has lists by class, as `cat_train.txt`. The art sets' `extra` has dummy boxes.
@@ -25,7 +26,7 @@ def read_voc(files: Files) -> dict[str, list[Annotation]]:
         and "_" not in path.stem
         and path.stem != "extra"
     }
-    return files.divide(annotations, lists)
+    return AnnotationSet(files.divide(annotations, lists), read_label_lists(files, annotations))
 
 
 def _read(files: Files, path: Path) -> Annotation | None:

@@ -5,7 +5,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from jaxinc.config import parse_yaml
-from jaxinc.data.boxed.annotations import Annotation, Row
+from jaxinc.data.boxed.annotations import Annotation, AnnotationSet, Row
 from jaxinc.data.boxed.files import IMAGE_BYTES, SET_BYTES, Files, content, lines, start, stem
 from jaxinc.data.boxed.kitti import kitti_files
 from jaxinc.data.folders import left_out
@@ -14,17 +14,17 @@ from jaxinc.data.records import class_name, split_role
 from jaxinc.errors import UserError
 
 
-def read_yolo(files: Files) -> dict[str, list[Annotation]]:
+def read_yolo(files: Files) -> AnnotationSet:
     texts = files.named(".txt")
     paths = [path for path in texts if stem(path) in files.images]
     if not paths or kitti_files(files):
-        return {}
+        return AnnotationSet({})
     described = _described(files)
     names = _names(files, described)
     if names is None:
         numbers = re.compile(rb"\W*\d+( +0?\.\d+){4}\s")
         if not any("labels" in files.folders(p) or numbers.match(start(p) + b" ") for p in paths):
-            return {}  # captions or notes
+            return AnnotationSet({})  # captions or notes
         raise UserError(f"{files.root} has YOLO labels without names: add data.yaml or classes.txt")
     annotations = [
         Annotation(
@@ -38,9 +38,9 @@ def read_yolo(files: Files) -> dict[str, list[Annotation]]:
     annotations += [Annotation(FileImage(p), str(p), []) for p in files.unannotated(annotations)]
     lists = [path for path in texts if split_role(path.stem) and path not in paths]
     splits = files.divide(annotations, dict.fromkeys(lists, files.root))
-    if len(splits) > 1:
-        return splits
-    return _declared(files, next(iter(described.values()), {}), annotations) or splits
+    if len(splits) <= 1:
+        splits = _declared(files, next(iter(described.values()), {}), annotations) or splits
+    return AnnotationSet(splits, names.values())
 
 
 def _described(files: Files) -> dict[Path, dict[str, Any]]:
