@@ -1,4 +1,5 @@
 import hashlib
+from dataclasses import replace
 
 import numpy as np
 import PIL.Image
@@ -96,3 +97,10 @@ def test_digests_keep_their_recipe(tmp_path):
     assert FileImage(tmp_path / "a.png").digest.hex() == "ba7816bf8f01cfea414140de5dae2223"
     want = hashlib.sha256(b"(32, 32, 3)" + RGB.tobytes()).digest()[:16]
     assert ArrayImage(RGB, "").digest == want
+
+
+def test_extras_leave_an_example_hashable_and_equal():
+    (example,) = open_dataset(([RGB], ["a"])).select(None)
+    with_logits = replace(example, extras={"logits": np.ones(3)})
+    assert example.extras == {} and with_logits.extras["logits"].sum() == 3
+    assert len({example, with_logits}) == 1

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Generic, Self, TypeVar
 
@@ -19,10 +19,22 @@ UNSPLIT = "all"  # the one split of data that has none
 
 @dataclass(frozen=True)
 class Example:
+    """One image of a classification data set.
+
+    Attributes:
+        image: The image, which is decoded when its pixels are asked for.
+        label: Its class name. None for an unlabelled frame, and for a negative sample.
+        negative: A patch of the same frame that does not overlap the object, if there is one.
+        clip: The name of the sequence of frames that it belongs to, if any.
+        extras: Arrays that a method keeps with an exemplar, by name. They take no part in
+            equality or hashing.
+    """
+
     image: Image
-    label: str | None  # None for an unlabelled frame, and for a negative sample
-    negative: Image | None = None  # a patch of the same frame that misses the object
-    clip: str | None = None  # names the sequence of frames that it belongs to
+    label: str | None
+    negative: Image | None = None
+    clip: str | None = None
+    extras: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True, eq=False)
