@@ -1,3 +1,4 @@
+import doctest
 import hashlib
 from dataclasses import replace
 
@@ -5,6 +6,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
+import jaxinc
 from jaxinc import UserError
 from jaxinc.data.images import ArrayImage, FileImage
 from jaxinc.data.sources import open_dataset, open_images
@@ -104,3 +106,44 @@ def test_extras_leave_an_example_hashable_and_equal():
     with_logits = replace(example, extras={"logits": np.ones(3)})
     assert example.extras == {} and with_logits.extras["logits"].sum() == 3
     assert len({example, with_logits}) == 1
+
+
+def test_what_is_already_open_is_passed_through():
+    image = ArrayImage(RGB, "mine")
+    assert open_images(image) == [image] and open_images(iter([RGB, image]))[1] is image
+    for label in "a", {"boxes": [[1, 2, 3, 4]], "labels": ["a"]}:
+        dataset = open_dataset([[image], [label]])
+        assert open_dataset(dataset) is dataset and dataset.select(None)[0].image is image
+
+
+NEITHER = [None, 3, 0.5, object(), len, b"abc", np.array(3), np.arange(3), {}, {"a": 1}, [None]]
+NEITHER += [[1, 2], [object()] * 2, [[[1, 2], [3]]], np.array([["a", "b"]] * 2), (None, None)]
+
+
+@pytest.mark.parametrize("value", NEITHER)
+def test_what_is_no_image_is_a_users_error(value):
+    with pytest.raises(UserError, match=": p"):
+        open_images(value)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *NEITHER,
+        *([], RGB, np.stack([RGB, RGB]), [RGB, RGB], [GREY] * 3, ["a.png", "b.png"], picture(RGB)),
+        *({"train": None}, {"train": RGB}, {"train": "folder"}, {0: ([RGB], ["a"])}),
+        *(([None], ["a"]), ([RGB], 1), (iter([RGB]), ["a"]), ([RGB], [[1, [2]]])),
+        ([RGB], [b"\xff"]),
+        ([RGB, RGB], [{"boxes": [], "labels": []}, None]),
+    ],
+)
+def test_what_is_no_data_set_is_a_users_error(value):
+    with pytest.raises(UserError):
+        open_dataset(value)
+
+
+def test_the_example_of_open_dataset_runs(monkeypatch):
+    monkeypatch.setattr(jaxinc, "open_dataset", open_dataset, raising=False)
+    (example,) = doctest.DocTestFinder().find(open_dataset, globs={})
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed

@@ -142,7 +142,7 @@ class ArrayImage(Picture):
     ) -> None:
         if isinstance(array, PIL.Image.Image):
             array = np.asarray(_upright_rgb(array, name))
-        self.array, self.name = np.asarray(array), name
+        self.array, self.name = _as_numeric_array(array, name), name
         shape = self.array.shape
         if len(shape) not in (2, 3) or shape[2:] not in ((), (1,), (3,), (4,)) or 0 in shape:
             raise UserError(f"{name} has shape {shape}: pass [height, width, 3], channels last")
@@ -164,12 +164,24 @@ class ArrayImage(Picture):
         return _stretch(_upright_rgb(picture, self.name), width, height)
 
 
+def _as_numeric_array(value: object, name: str) -> np.ndarray:
+    problem = f"{name} ({type(value).__name__}) is not an image"
+    remedy = "pass a path, a PIL image, or numbers of shape [height, width, 3]"
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{problem}: {remedy}") from error
+    if array.ndim == 0 or array.dtype.kind not in "uifb":
+        raise UserError(f"{problem}: {remedy}")
+    return array
+
+
 def _eight_bit(array: np.ndarray, name: str) -> np.ndarray:
     if array.dtype == np.uint8:
         return array
     sixteen_bit = (array.dtype.kind, array.dtype.itemsize) == ("u", 2)
     white = 65535 if sixteen_bit else 1 if array.dtype.kind in "fb" else 255
-    if array.dtype.kind not in "uifb" or not (array.min() >= 0 and array.max() <= white * 1.001):
+    if not (array.min() >= 0 and array.max() <= white * 1.001):
         raise UserError(
             f"{name} holds {array.dtype} values outside 0 to {white}: "
             "use uint8, uint16, or floats from 0 to 1"

@@ -92,15 +92,25 @@ def class_name(label: object) -> str:
 
 
 def label_text(label: Any, where: str) -> str:
-    """A name or a number from a caller's array, as a class's name."""
-    if not isinstance(label, str | bytes):
-        if np.size(label) != 1:
-            raise UserError(f"{where} is not one value: pass a name or a number")
-        label = np.asarray(label).item()
-    if isinstance(label, float):  # 3.0 and 3 are one class
-        label = int(label) if label.is_integer() else None if np.isnan(label) else label
-    if label in (None, "", b""):
+    """Convert a name or a number from a caller's array to a class name.
+
+    Args:
+        label: Text, bytes, a number, or an array with one element. 3.0 and 3 are the class "3".
+        where: What to call the label in an error, such as `labels[4]`.
+    """
+    try:
+        if not isinstance(label, str | bytes):
+            label = np.asarray(label).item()
+        if isinstance(label, bytes):
+            label = label.decode()
+    except UnicodeDecodeError as error:
+        raise UserError(f"{where} is not UTF-8 text: pass a name or a number") from error
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{where} is not one value: pass a name or a number") from error
+    if label in (None, "") or (isinstance(label, float) and np.isnan(label)):
         raise UserError(f"{where} is missing: label the image, or leave it out")
+    if isinstance(label, float) and label.is_integer():
+        label = int(label)
     return class_name(label)
 
 
