@@ -1,5 +1,9 @@
+import doctest
 import json
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -8,11 +12,12 @@ import toy
 
 import jaxinc
 from jaxinc import UserError
+from jaxinc.data import crib_dataset
 from jaxinc.data.holdout import hold_out_by_class
 from jaxinc.data.loading import decode
 from jaxinc.data.patches import Box, negative_box
 from jaxinc.data.records import by_class, by_clip
-from jaxinc.data.sources import open_dataset
+from jaxinc.data.sources import open_dataset, open_images
 from jaxinc.data.streams import Stream
 
 
@@ -153,3 +158,74 @@ def test_a_run_counts_objects_and_its_model_crops_frames(tmp_path, preset):
     alone = jaxinc.predict(model, root / "test_data/blue/0002.png")
     assert {row.label for row in clip} == {"blue"}
     assert alone[0].score == pytest.approx(clip[2].score, abs=1e-5) and alone[0].score > 0.99
+
+
+def test_the_tf_dataset_holds_what_a_render_stores(tmp_path, monkeypatch):
+    root = tmp_path / "toys"
+    shutil.unpack_archive(Path(jaxinc.__file__).parent / "demo/crib-sample.zip", root)
+    names = sorted(path.name for path in (root / "train_data").iterdir())
+    dataset = crib_dataset(root, "train", 12)
+    rows = list(dataset.as_numpy_iterator())
+    assert dataset.class_names == names and dataset.element_spec["image"].shape == (12, 12, 3)
+    assert dataset.cardinality() == len(rows) == len(list(root.glob("train_data/*/*/0*.*")))
+    for row in rows:
+        clip, frame = root / "train_data" / row["clip"].decode(), row["frame"].decode()
+        index = int(Path(frame).stem)
+        assert names[row["label"]] == row["name"].decode() == clip.parent.name
+        pose = json.loads((clip / "metadata.json").read_text())["obj_pose"][index]
+        np.testing.assert_allclose(row["pose"], pose, atol=1e-6)
+        x1, x2, y1, y2 = np.load(clip / "bboxes.npy")[index]
+        assert row["box"].tolist() == [x1, y1, x2 + 1, y2 + 1]
+        crop = PIL.Image.open(clip / frame).crop(row["box"]).resize((12, 12), PIL.Image.BILINEAR)
+        np.testing.assert_allclose(row["image"].astype(int), crop, atol=1)
+    examples = open_dataset(root).select("train")
+    for key in "image", "negative":
+        learned = decode([getattr(example, key) for example in examples], 12)
+        np.testing.assert_array_equal(np.stack([row[key] for row in rows]), learned, strict=True)
+    assert open_images(examples[0].image) == [examples[0].image]
+
+    monkeypatch.chdir(tmp_path)
+    (example,) = doctest.DocTestFinder().find(crib_dataset, globs={})
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed
+
+
+def test_the_tf_dataset_keeps_labels_across_splits_and_marks_what_is_missing(tmp_path):
+    root = toy.crib(tmp_path, ["red", "blue", "é"], 1)
+    shutil.rmtree(root / "test_data/blue")
+    (root / "test_data/red/metadata.json").write_text("{}")
+    np.save(root / "test_data/é/bboxes.npy", [[0, 31, 0, 23]] * 4)  # no room for a negative
+    dataset = crib_dataset(root, "test", 4)
+    (batch,) = dataset.batch(99).as_numpy_iterator()
+    assert dataset.class_names == ["blue", "red", "é"] and batch["name"][-1].decode() == "é"
+    assert batch["label"].tolist() == [1] * 4 + [2] * 4
+    assert batch["pose"].shape == (8, 3) and np.isnan(batch["pose"]).all()
+    has_pixels = batch["negative"].any((1, 2, 3)).tolist()
+    assert batch["has_negative"].tolist() == has_pixels == [True] * 4 + [False] * 4
+    assert len(crib_dataset(root)) == 12 and len(crib_dataset(root / "test_data/red")) == 4
+
+
+def test_the_tf_dataset_names_a_mistake(tmp_path):
+    root = toy.crib(tmp_path / "crib", ["red"], 1)
+    for arguments, message in [
+        ((tmp_path / "absent",), "not CRIB data"),
+        ((None,), "not CRIB data"),
+        ((root, "tset"), "did you mean test"),
+        ((root, 64), "split=64"),
+        ((root, "test", 0), "size=0"),
+        ((root, "test", 2.5), "size=2.5"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            crib_dataset(*arguments)
+    for text, message in ("[", "is damaged"), ('{"obj_pose": [[1, 2, 3]]}', "for 4 frames"):
+        (root / "test_data/red/metadata.json").write_text(text)
+        with pytest.raises(UserError, match=message):
+            crib_dataset(root, "test")
+
+
+def test_the_packages_names_load_neither_jax_nor_tensorflow():
+    script = (
+        "import sys; from jaxinc.data import *; crib_dataset, open_dataset, Example, BoxedImage; "
+        "assert not {'jax', 'tensorflow'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

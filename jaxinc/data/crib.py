@@ -166,6 +166,27 @@ def _size(path: Path) -> tuple[int, int]:
         raise UserError(f"{path} is damaged, or not PNG or JPEG: replace it") from error
 
 
+def read_poses(folder: Path, num_frames: int) -> np.ndarray:
+    """Read the object's pose in each frame of the clip in `folder`.
+
+    Returns:
+        Elevation, azimuth and tilt in radians, float32 [num_frames, 3]. NaN if the clip has no
+        `metadata.json`, or that has no `obj_pose`.
+    """
+    path = folder / "metadata.json"
+    try:
+        rows = json.loads(path.read_bytes()).get("obj_pose") if path.exists() else None
+        poses = np.array(np.full((num_frames, 3), np.nan) if rows is None else rows, np.float32)
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise UserError(f"{path} is damaged: restore it, or render the clip again") from error
+    if poses.shape != (num_frames, 3):
+        raise UserError(
+            f"{path} has an obj_pose of shape {poses.shape} for {plural(num_frames, 'frame')}: "
+            "it needs a row of 3 angles for each"
+        )
+    return poses
+
+
 def crop_to_boxes(images: Iterable[Image]) -> list[Image]:
     """The images, with each file that is a clip's frame cut to its box, as in training."""
 
