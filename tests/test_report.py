@@ -11,6 +11,8 @@ from toy import Killed, kill_at
 
 import jaxinc
 from jaxinc.classify.trial import ClassificationTrial
+from jaxinc.reporting.groups import Run
+from jaxinc.reporting.page import write_report
 
 NAMES = ["007", "=1+1", "<img src=x onerror=alert(1)>", "$\\frac$ 猫"]
 
@@ -140,3 +142,26 @@ def test_runs_of_the_first_format_are_reported(name, tmp_path):
     (stored,) = tmp_path.rglob("results.json")
     (row,) = jaxinc.report(tmp_path, tmp_path / "old.html").summary
     assert row["last"] == results(stored.parent)["last"]
+
+
+def stored_run(tmp_path, name="format-1", **changes):
+    """A fixture's run, with some of its results replaced."""
+    shutil.unpack_archive(Path(__file__).parent / f"fixtures/{name}.zip", tmp_path / name)
+    (stored,) = (tmp_path / name).rglob("results.json")
+    return Run(stored.parent, results(stored.parent) | changes)
+
+
+def test_backward_transfer_follows_the_other_columns_and_may_be_missing(tmp_path, browser):
+    old = stored_run(tmp_path, "detector-1", method="old")
+    runs = [old]
+    for seed, value in enumerate([-0.1, -0.3]):
+        settings = old.results["settings"] | {"seed": seed}
+        changes = {"method": "new", "settings": settings, "backward_transfer": value}
+        runs.append(Run(old.folder, old.results | changes))
+    write_report(runs, tmp_path / "a.html")
+    header, without, averaged = rows(tmp_path / "a-files/summary.csv")
+    on_tasks = [f"last on {task}" for task in old.results["tasks"]]
+    assert header[2::2] == ["last", "average", "forgetting", *on_tasks, "backward_transfer"]
+    assert without[-2:] == ["", ""] and averaged[-2:] == pytest.approx([-0.2, 0.02**0.5])
+    cells = browser(tmp_path / "a.html").locator("#summary tr > :last-child").all_inner_texts()
+    assert cells == ["backward transfer", "", "-20.0 ± 14.1"]

@@ -137,6 +137,13 @@ def test_crib_presets_hold_tables_2_and_3(name, method, want):
 def test_summaries_of_a_matrix():
     matrix = [[1.0, None, None, None], [0.5, 0.7, None, None], [0.4, 0.9, 0.8, None]]
     want = {"last": 0.7, "average": (1 + 0.6 + 0.7) / 3, "forgetting": (0.6 - 0.2) / 2}
-    assert summarise(matrix) == pytest.approx(want)
-    assert summarise(matrix[:1]) == {"last": 1, "average": 1, "forgetting": None}
-    assert summarise([]) == {"last": None, "average": None, "forgetting": None}
+    assert summarise(matrix) == pytest.approx(want | {"backward_transfer": (-0.6 + 0.2) / 2})
+    undefined = {"forgetting": None, "backward_transfer": None}
+    assert summarise(matrix[:1]) == {"last": 1, "average": 1} | undefined
+    assert summarise([]) == {"last": None, "average": None} | undefined
+
+
+def test_backward_transfer_starts_from_the_first_score_and_forgetting_from_the_best():
+    summary = summarise([[0.0, None, None], [0.9, 0.6, None], [0.5, 0.4, 1.0]])
+    assert summary["backward_transfer"] == pytest.approx((0.5 - 0.2) / 2)
+    assert summary["forgetting"] == pytest.approx((0.4 + 0.2) / 2)

@@ -30,20 +30,35 @@ def mean(values: Iterable[float | None]) -> float | None:
 
 
 def summarise(matrix: Matrix) -> dict[str, float | None]:
-    """`last`: the last row's mean. `average`: the mean of every row's mean.
+    """Compute the standard summaries of an incremental run.
 
-    `forgetting`: for the classes scored before the last step, the mean of each one's best earlier
-    score less its last. It is negative if they have improved.
+    Args:
+        matrix: Scores [steps, columns], None where a column has no score.
+
+    Returns:
+        These values, each None where it is undefined:
+
+        - `last`: the mean of the last row.
+        - `average`: the mean of every row's mean.
+        - `forgetting`: over the columns scored before the last step, the mean of the best earlier
+          score minus the last score. It is negative if they have improved.
+        - `backward_transfer`: over the same columns, the mean of the last score minus the first
+          score. It is negative if they have got worse.
+
+    References:
+        Lopez-Paz and Ranzato, Gradient Episodic Memory for Continual Learning, 2017.
     """
-    losses = []
+    drops, transfers = [], []
     for *earlier, last in zip(*matrix, strict=True):
         scored = [score for score in earlier if score is not None]
         if scored and last is not None:
-            losses.append(max(scored) - last)
+            drops.append(max(scored) - last)
+            transfers.append(last - scored[0])
     return {
         "last": mean(matrix[-1]) if matrix else None,
         "average": mean(map(mean, matrix)),
-        "forgetting": mean(losses),
+        "forgetting": mean(drops),
+        "backward_transfer": mean(transfers),
     }
 
 

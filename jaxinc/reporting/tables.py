@@ -39,10 +39,12 @@ def summary(groups: Sequence[Group]) -> Table:
             " ".join(str(run.seed) for run in group.runs),
             *map(group.over_seeds, SUMMARIES),
             *map(group.on_task, tasks),
+            group.over_seeds("backward_transfer"),
         ]
         for group in groups
     ]
-    return Table(["run", "seeds", *SUMMARIES, *(f"last on {task}" for task in tasks)], rows)
+    on_tasks = [f"last on {task}" for task in tasks]
+    return Table(["run", "seeds", *SUMMARIES, *on_tasks, "backward_transfer"], rows)
 
 
 def with_deviations(table: Table) -> Table:
