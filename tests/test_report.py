@@ -165,3 +165,50 @@ def test_backward_transfer_follows_the_other_columns_and_may_be_missing(tmp_path
     assert without[-2:] == ["", ""] and averaged[-2:] == pytest.approx([-0.2, 0.02**0.5])
     cells = browser(tmp_path / "a.html").locator("#summary tr > :last-child").all_inner_texts()
     assert cells == ["backward transfer", "", "-20.0 ± 14.1"]
+
+
+def domain_run(tmp_path):
+    """A run over two data sets of the same classes."""
+    return stored_run(
+        tmp_path,
+        method="domains",
+        classes=["photos", "sketches"],
+        matrix=[[0.9, None], [0.6, 0.8]],
+        forgetting_matrix=[[None, None], [0.3, None]],
+        tasks={"photos": 0.6, "sketches": 0.8},
+        scored_on={"photos": "the test split", "sketches": "the val split"},
+        trained_on=3,
+        confusions={"cat": {"cat": 6, "dog": 4}, "dog": {"dog": 8, "fox": 2}},
+        planned_steps=2,
+        steps=[
+            {"taught": ["photos"], "accuracy": 0.9, "seconds": 1},
+            {"taught": ["sketches"], "accuracy": 0.7, "seconds": 1},
+        ],
+    )
+
+
+def test_a_domain_incremental_run_is_reported_by_data_set(tmp_path, browser):
+    run = domain_run(tmp_path)
+    write_report([run], tmp_path / "a.html")
+    text = browser(tmp_path / "a.html").inner_text("body")
+    for phrase in [
+        "the mean over the data sets",
+        "photos is scored on the test split. sketches is scored on the val split.",
+        "also hold 3 of those images",
+        "Each data set's accuracy",
+        "What each data set lost in each step",
+        "cat\tdog\t4\t40.0",
+    ]:
+        assert phrase in text
+    assert "AP" not in text and "task" not in text and "Each class" not in text
+    files = tmp_path / "a-files"
+    assert rows(files / "1-matrix.csv")[1:] == [["photos", 0.9, 0.6], ["sketches", "", 0.8]]
+    assert rows(files / "1-forgetting.csv")[1:] == [["photos", "", 0.3], ["sketches", "", ""]]
+    counts = [["", "cat", "dog", "fox"], ["cat", 6, 4, 0], ["dog", 0, 8, 2]]
+    assert rows(files / "1-confusions.csv") == counts
+    summary = dict(zip(*rows(files / "summary.csv"), strict=True))
+    assert (summary["last on photos"], summary["last on sketches"]) == (0.6, 0.8)
+
+    write_report([run, stored_run(tmp_path)], tmp_path / "b.html")
+    text = browser(tmp_path / "b.html").inner_text("body")
+    assert "over the classes or data sets" in text and "Each class's accuracy" in text

@@ -47,6 +47,13 @@ class Run:
         }
 
     @property
+    def column_noun(self) -> str:
+        """What a column of the score matrix stands for: a class, a task or a data set."""
+        if self.results["metric"] == "map":
+            return "task"
+        return "data set" if "tasks" in self.results else "class"
+
+    @property
     def unfinished(self) -> str:
         done, planned = len(self.results["steps"]), self.results["planned_steps"]
         return f"{done} of {planned} steps" if done < planned else ""

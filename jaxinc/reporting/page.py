@@ -16,6 +16,9 @@ from jaxinc.reporting.files import Destination
 from jaxinc.reporting.groups import Group, Run, Spread, grouped
 from jaxinc.text import points, printable
 
+_SCORE_NAMES = {"accuracy": "accuracy", "map": "mAP"}
+_STEP_NAMES = {"class": "exposure", "task": "task", "data set": "data set"}  # by `column_noun`
+
 
 class Panel(NamedTuple):
     """A figure, and the table that it draws."""
@@ -42,26 +45,33 @@ class Section:
     strips: list[Strip]
 
 
-def _panels(run: Run, prefix: str) -> list[Panel]:
-    def panel(name: str, caption: str, table: tables.Table, *axes: Any) -> Panel:
-        shares = np.array([row[1:] for row in table.rows], float)
+def _build_score_panels(run: Run, prefix: str) -> list[Panel]:
+    """Draw a run's score matrix, and its forgetting matrix and confusions where it has them."""
+
+    def build(
+        name: str, caption: str, table: tables.Table, xlabel: str, unit: str, signed: bool = False
+    ) -> Panel:
+        fractions = np.array([row[1:] for row in table.rows], float)
         if name == "confusions":
-            shares /= shares.sum(1, keepdims=True)
-        chart = figures.heat_map([row[0] for row in table.rows], table.header[1:], shares, *axes)
+            fractions /= fractions.sum(1, keepdims=True)
+        row_names = [row[0] for row in table.rows]
+        chart = figures.heat_map(row_names, table.header[1:], fractions, xlabel, unit, signed)
         return Panel(f"{prefix}-{name}", caption, chart, table)
 
-    scores, after = tables.matrix(run, "matrix"), "after step"
-    if "forgetting_matrix" in run.results:
-        lost = tables.matrix(run, "forgetting_matrix")
-        panels = [panel("matrix", "Each task's mAP", scores, after, "mAP, %")]
-        if len(run.results["steps"]) > 1:
-            caption = "What each task lost in each step"
-            panels.append(panel("forgetting", caption, lost, "step", "points of mAP", True))
-        return panels
-    panels = [panel("matrix", "Each class's accuracy", scores, after, "accuracy, %")]
+    score, noun = _SCORE_NAMES[run.results["metric"]], run.column_noun
+    scores = tables.matrix(run, "matrix")
+    panels = [build("matrix", f"Each {noun}'s {score}", scores, "after step", f"{score}, %")]
+    if "forgetting_matrix" in run.results and len(run.results["steps"]) > 1:
+        caption, lost = (
+            f"What each {noun} lost in each step",
+            tables.matrix(run, "forgetting_matrix"),
+        )
+        panels.append(build("forgetting", caption, lost, "step", f"points of {score}", signed=True))
     if run.results.get("confusions"):
         caption, counts = "Confusions after the last step", tables.confusions(run)
-        panels.append(panel("confusions", caption, counts, "taken for", "% of the row's images"))
+        if noun == "data set":
+            caption += ", over all data sets"
+        panels.append(build("confusions", caption, counts, "taken for", "% of the row's images"))
     return panels
 
 
@@ -104,12 +114,14 @@ def write_report(runs: Sequence[Run], out: Path, images: bool = True) -> list[Gr
         labels, boxes = metrics["accuracy"].folder, metrics["map"].folder
         raise UserError(f"{labels} classifies and {boxes} detects: make a report for each kind")
     groups = grouped(runs)
-    score, unit = ("mAP", "task") if "map" in metrics else ("accuracy", "exposure")
+    score = _SCORE_NAMES[runs[0].results["metric"]]
+    nouns = sorted({run.column_noun for run in runs})
+    unit = _STEP_NAMES[nouns[0]] if len(nouns) == 1 else "step"
     curves = Panel("curves", "", figures.curves(groups, score, unit), tables.steps(groups))
     sections = [
         Section(
             group,
-            _panels(group.first, str(number)),
+            _build_score_panels(group.first, str(number)),
             tables.mistakes(group.first) if "confusions" in group.first.results else None,
             _strips(group.first) if images else [],
         )
@@ -126,6 +138,7 @@ def write_report(runs: Sequence[Run], out: Path, images: bool = True) -> list[Gr
         files |= {f"{panel.name}.png": panel.chart.png, f"{panel.name}.csv": panel.table.csv()}
     page = _template().render(
         score=score,
+        columns=" or ".join("classes" if noun == "class" else f"{noun}s" for noun in nouns),
         groups=groups,
         curves=curves,
         sections=sections,
