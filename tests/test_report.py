@@ -11,6 +11,7 @@ from toy import Killed, kill_at
 
 import jaxinc
 from jaxinc.classify.trial import ClassificationTrial
+from jaxinc.reporting import figures
 from jaxinc.reporting.groups import Run
 from jaxinc.reporting.page import write_report
 
@@ -212,3 +213,31 @@ def test_a_domain_incremental_run_is_reported_by_data_set(tmp_path, browser):
     write_report([run, stored_run(tmp_path)], tmp_path / "b.html")
     text = browser(tmp_path / "b.html").inner_text("body")
     assert "over the classes or data sets" in text and "Each class's accuracy" in text
+
+
+def test_losses_are_shown_by_term_step_and_epoch_where_a_run_has_any(
+    tmp_path, browser, monkeypatch
+):
+    trained, frozen = domain_run(tmp_path), stored_run(tmp_path)
+    frozen.results["steps"][0] |= {"losses": {}, "epoch_losses": {}}
+    first, second = trained.results["steps"]
+    first |= {"losses": {"classification": 1.0}, "epoch_losses": {"classification": [3, 2, 1.0]}}
+    second["losses"] = {"classification": 0.5, "stage2/$x$ <b>": None, "=last only": -4.0}
+    second["epoch_losses"] = {"classification": [0.5], "stage2/$x$ <b>": [7, float("inf"), None]}
+    drawn, save = [], figures._saved
+    monkeypatch.setattr(figures, "_saved", lambda figure: drawn.append(figure) or save(figure))
+    write_report([trained, frozen], tmp_path / "a.html")
+
+    assert rows(tmp_path / "a-files/1-losses.csv") == [
+        ["term", "step", "epoch", "loss"],
+        *(["classification", *row] for row in [(1, 1, 3), (1, 2, 2), (1, 3, 1), (2, 1, 0.5)]),
+        *(["stage2/$x$ <b>", 2, *row] for row in [(1, 7), (2, ""), (3, "")]),
+        ["'=last only", 2, "", -4],
+    ]
+    lines = {axes.get_title(): axes.lines for figure in drawn for axes in figure.axes}
+    points = lines["classification"][0].get_xydata()
+    assert points[np.isfinite(points[:, 1])].tolist() == [[0.75, 3], [1, 2], [1.25, 1], [2, 0.5]]
+    assert lines["=last only"][0].get_xydata()[0].tolist() == [2, -4]
+    assert np.asarray(PIL.Image.open(tmp_path / "a-files/1-losses.png")).std() > 10
+    assert not list(tmp_path.glob("a-files/2-losses.*"))
+    assert browser(tmp_path / "a.html").locator("figure[id$=losses]").count() == 1

@@ -1,6 +1,8 @@
 """The report's charts. The page takes SVG, in which the browser sets the text in any script."""
 
 import io
+import math
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jaxinc.fonts import families
-from jaxinc.reporting.groups import Group, Spread
+from jaxinc.reporting.groups import Group, Losses, Spread
 from jaxinc.text import printable
 
 _STYLE = {
@@ -93,6 +95,39 @@ def curves(groups: Sequence[Group], score: str, unit: str) -> Chart:
         below.yaxis.set_major_locator(MaxNLocator(3, integer=True))
     across = min(max(90 // (max(map(len, names)) + 8), 1), 4)
     figure.legend(lines, names, loc="outside lower center", ncols=across)
+    return _saved(figure)
+
+
+@_styled()
+def plot_losses(losses: Losses, num_steps: int) -> Chart:
+    """Plot each loss term on axes of its own, since their scales differ.
+
+    A step's epochs are spread evenly around its number. A dot marks its last epoch, and the line
+    breaks between steps.
+
+    Args:
+        losses: The mean loss by term, step and epoch, as `Run.losses` gives it.
+        num_steps: The number of steps that the run has finished.
+    """
+    num_columns = 2 if len(losses) == 4 else min(len(losses), 3)
+    num_rows = math.ceil(len(losses) / num_columns)
+    figure = Figure((2 + 2.4 * num_columns, 0.5 + 1.9 * num_rows), layout="constrained")
+    for index, (term, by_step) in enumerate(losses.items()):
+        positions: list[float] = []
+        values: list[float | None] = []
+        last_epochs = []
+        for step, by_epoch in by_step.items():
+            positions.extend(np.linspace(step - 0.5, step + 0.5, len(by_epoch) + 2)[1:])
+            values.extend([*by_epoch.values(), None])  # None breaks the line
+            last_epochs.append(len(values) - 2)
+        axes = figure.add_subplot(num_rows, num_columns, index + 1)
+        axes.plot(positions, np.array(values, float), "o-", markevery=last_epochs, markersize=3)
+        axes.set_title(textwrap.fill(printable(term), 32, max_lines=3, placeholder="…"), size=9)
+        axes.set_xlim(0.5, num_steps + 0.5)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        axes.grid(axis="y", color="0.9")
+    figure.supxlabel("step, with its epochs from left to right", size=9)
+    figure.supylabel("mean loss", size=9)
     return _saved(figure)
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
+Losses = dict[str, dict[int, dict[int | None, float | None]]]  # by term, step and epoch
+
 
 class Spread(NamedTuple):
     mean: float
@@ -52,6 +54,21 @@ class Run:
         if self.results["metric"] == "map":
             return "task"
         return "data set" if "tasks" in self.results else "class"
+
+    @property
+    def losses(self) -> Losses:
+        """The mean training loss by term, step and epoch, with steps and epochs counted from 1.
+
+        The epoch is None where a step recorded only the mean of its last epoch.
+        """
+        terms: Losses = {}
+        for number, step in enumerate(self.results["steps"], 1):
+            for term, last in step.get("losses", {}).items():
+                terms.setdefault(term, {})[number] = {None: last}
+            for term, means in step.get("epoch_losses", {}).items():
+                if means:
+                    terms.setdefault(term, {})[number] = dict(enumerate(means, 1))
+        return terms
 
     @property
     def unfinished(self) -> str:

@@ -75,6 +75,15 @@ def _build_score_panels(run: Run, prefix: str) -> list[Panel]:
     return panels
 
 
+def _build_loss_panels(run: Run, prefix: str) -> list[Panel]:
+    """Draw a run's training losses, or nothing if it recorded none."""
+    if not (losses := run.losses):
+        return []
+    caption = "Each term of the training loss, by epoch; a dot marks a step's last epoch"
+    chart = figures.plot_losses(losses, len(run.results["steps"]))
+    return [Panel(f"{prefix}-losses", caption, chart, tables.losses(run))]
+
+
 def _strips(run: Run) -> list[Strip]:
     return [
         Strip(picture["shows"], picture["of"], number, step["taught"], path.read_bytes())
@@ -121,7 +130,8 @@ def write_report(runs: Sequence[Run], out: Path, images: bool = True) -> list[Gr
     sections = [
         Section(
             group,
-            _build_score_panels(group.first, str(number)),
+            _build_score_panels(group.first, str(number))
+            + _build_loss_panels(group.first, str(number)),
             tables.mistakes(group.first) if "confusions" in group.first.results else None,
             _strips(group.first) if images else [],
         )

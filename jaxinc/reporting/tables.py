@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -72,6 +73,17 @@ def matrix(run: Run, key: str) -> Table:
     """A row for each class or task, and a column for each step, as in the papers."""
     columns = zip(run.results["classes"], *run.results[key], strict=True)
     return Table(["", *map(str, range(1, len(run.results[key]) + 1))], list(map(list, columns)))
+
+
+def losses(run: Run) -> Table:
+    """Tabulate the mean training loss, with a row for each term, step and epoch."""
+    rows: list[list[Any]] = [
+        [term, step, epoch, loss if loss is not None and math.isfinite(loss) else None]
+        for term, by_step in run.losses.items()
+        for step, by_epoch in by_step.items()
+        for epoch, loss in by_epoch.items()
+    ]
+    return Table(["term", "step", "epoch", "loss"], rows)
 
 
 def confusions(run: Run) -> Table:
