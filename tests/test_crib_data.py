@@ -175,8 +175,9 @@ def test_the_tf_dataset_holds_what_a_render_stores(tmp_path, monkeypatch):
         pose = json.loads((clip / "metadata.json").read_text())["obj_pose"][index]
         np.testing.assert_allclose(row["pose"], pose, atol=1e-6)
         x1, x2, y1, y2 = np.load(clip / "bboxes.npy")[index]
-        assert row["box"].tolist() == [x1, y1, x2 + 1, y2 + 1]
-        crop = PIL.Image.open(clip / frame).crop(row["box"]).resize((12, 12), PIL.Image.BILINEAR)
+        box = x1, y1, x2 + 1, y2 + 1
+        assert tuple(row["box"]) == box
+        crop = PIL.Image.open(clip / frame).crop(box).resize((12, 12), PIL.Image.BILINEAR)
         np.testing.assert_allclose(row["image"].astype(int), crop, atol=1)
     examples = open_dataset(root).select("train")
     for key in "image", "negative":

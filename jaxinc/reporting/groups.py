@@ -89,7 +89,7 @@ class Group:
         return spread([run.results.get(key) for run in self.runs])
 
     def on_task(self, task: str) -> Spread | None:
-        return spread([run.results["tasks"].get(task) for run in self.runs])
+        return spread([run.results.get("tasks", {}).get(task) for run in self.runs])
 
     def by_step(self, key: str) -> list[Spread | None]:
         steps = zip(*(run.results["steps"] for run in self.runs), strict=True)
