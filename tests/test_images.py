@@ -65,10 +65,10 @@ def test_exif_rotation_is_undone(tmp_path, suffix, orientation, turns):
             assert np.abs(image.pixels(32).astype(int) - RGB).mean() < 3
 
 
-def test_what_lies_under_clear_pixels_is_not_seen():
-    clear = np.dstack([RGB, np.where(X < 16, 0, 255).astype(np.uint8)])
+def test_what_lies_under_transparent_pixels_is_not_seen():
+    rgba = np.dstack([RGB, np.where(X < 16, 0, 255).astype(np.uint8)])
     np.testing.assert_array_equal(
-        ArrayImage(clear, "").pixels(32), np.where(X[..., None] < 16, 255, RGB)
+        ArrayImage(rgba, "").pixels(32), np.where(X[..., None] < 16, 255, RGB)
     )
 
 

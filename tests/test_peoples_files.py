@@ -16,7 +16,7 @@ import jaxinc
 from jaxinc import UserError
 from jaxinc.config import read_settings
 from jaxinc.configs import load_preset
-from jaxinc.data.boxed.annotations import MOST_BOXES
+from jaxinc.data.boxed.annotations import MAX_BOXES
 from jaxinc.data.boxed.files import IMAGE_BYTES
 from jaxinc.data.sources import open_dataset
 
@@ -131,7 +131,7 @@ BOMB = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
         ({"x/a.txt": LINE, "data.yaml": "names: [a, [b]]"}, "not text"),
         ({"x/a.txt": LINE, "data.yaml": "names: {1: a, 1: b}"}, "the key 1 twice"),
         ({"b.xml": '<annotations><track id="0"/></annotations>'}, "CVAT for images"),
-        ({"x/a.txt": LINE * (MOST_BOXES + 1), "classes.txt": "a\nb"}, "cut it into tiles"),
+        ({"x/a.txt": LINE * (MAX_BOXES + 1), "classes.txt": "a\nb"}, "cut it into tiles"),
         ({"x/a.xml": " " * (IMAGE_BYTES + 1)}, "limit of 16 MB"),
         ({"x/a.xml": f'<!DOCTYPE a [<!ENTITY e0 "a">{BOMB}]><annotation>&e9;</annotation>'}, "XML"),
     ],

@@ -1,4 +1,4 @@
-"""CRIB data: clips of frames beside a `bboxes.npy`. docs/crib-data.md describes the tree."""
+"""Read CRIB data: clips of frames beside a `bboxes.npy`. See docs/crib-data.md for the tree."""
 
 import json
 import os
@@ -30,16 +30,21 @@ _SPLITS = {
     "pose_list_data": "poses",
 }
 _SUFFIXES = ".png", ".jpg", ".jpeg"
-_DEPTH = 4  # split, category, object, exposure
+_MAX_DEPTH = 4  # split, category, object, exposure
 
 
 def is_crib(root: Path) -> bool:
-    patterns = _MANIFEST, *("[!.]*/" * depth + BOXES for depth in range(_DEPTH + 1))
+    """Return whether `root` holds a CRIB manifest, or a clip's boxes at any usual depth."""
+    patterns = _MANIFEST, *("[!.]*/" * depth + BOXES for depth in range(_MAX_DEPTH + 1))
     return any(any(root.glob(pattern)) for pattern in patterns)
 
 
 def read_crib(root: Path) -> Dataset:
-    """A whole tree, or any folder in one: a split, an object or a single clip."""
+    """Read a whole CRIB tree, or any folder in one: a split, an object or a single clip.
+
+    Returns:
+        A data set with an example for each frame. A folder within a split gives unsplit data.
+    """
     folders = [root / name for name in _SPLITS if (root / name).is_dir()]
     _check_manifest(root)
     if folders:
@@ -49,7 +54,9 @@ def read_crib(root: Path) -> Dataset:
         return Dataset(str(root), "crib", splits)
 
     full = Path(os.path.abspath(root))
-    split = next((up for up in (full, *full.parents)[:_DEPTH] if up.name in _SPLITS), full)
+    split = next(
+        (parent for parent in (full, *full.parents)[:_MAX_DEPTH] if parent.name in _SPLITS), full
+    )
     if (split / BOXES).exists():
         raise UserError(
             f"{root} is a clip without a class: arrange CLASS/CLIP/frames and pass the folder "
@@ -60,7 +67,7 @@ def read_crib(root: Path) -> Dataset:
 
 
 def _check_manifest(root: Path) -> None:
-    """The original generator writes none."""
+    """Refuse a render that cannot be read. The original generator writes no manifest."""
     if not (path := root / _MANIFEST).exists():
         return
     try:
@@ -75,37 +82,50 @@ def _check_manifest(root: Path) -> None:
         raise UserError(f"{path} is damaged: restore it, or render the data again") from error
 
 
-def _natural(name: str) -> list[str | int]:
-    """Sorts 2 before 10."""
+def _natural_sort_key(name: str) -> list[str | int]:
+    """Return a key that sorts numbers by value, so 2 comes before 10."""
     parts = re.split(r"(\d+)", class_name(name))
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
-def _read_clips(folder: Path, above: tuple[str, ...]) -> list[Example]:
-    """The frames below `folder`, which lies at `above` in its split.
+def _read_clips(folder: Path, prefix: tuple[str, ...]) -> list[Example]:
+    """Read the frames below `folder`, whose path within its split is `prefix`.
 
     A class's clips come in the order in which to show them: every instance's first exposure, then
     every instance's second.
     """
     clips = {
-        (*above, *path.parent.relative_to(folder).parts): path.parent
+        (*prefix, *path.parent.relative_to(folder).parts): path.parent
         for path in walk(folder)
         if path.name == BOXES or path.suffix.lower() in _SUFFIXES
     }
-    clips.pop((), None)  # a picture beside the classes belongs to none
+    clips.pop((), None)  # an image beside the class folders has no class
 
-    def turn(place: tuple[str, ...]) -> tuple[str, list[str | int], list[str | int]]:
-        return class_name(place[0]), _natural(place[-1]), _natural("/".join(place))
+    def exposure_order(parts: tuple[str, ...]) -> tuple[str, list[str | int], list[str | int]]:
+        return (
+            class_name(parts[0]),
+            _natural_sort_key(parts[-1]),
+            _natural_sort_key("/".join(parts)),
+        )
 
     return [
         example
-        for place in sorted(clips, key=turn)
-        for example in read_clip(clips[place], class_name(place[0]), "/".join(place))
+        for parts in sorted(clips, key=exposure_order)
+        for example in read_clip(clips[parts], class_name(parts[0]), "/".join(parts))
     ]
 
 
 def read_clip(folder: Path, label: str | None = None, clip: str | None = None) -> list[Example]:
-    """Each frame's positive patch, with its negative."""
+    """Read one clip, without decoding its frames.
+
+    Args:
+        folder: The folder of the frames and their `bboxes.npy`.
+        label: The class name to give the examples.
+        clip: The clip name to give them.
+
+    Returns:
+        An example for each frame, in order: the object's patch, and its negative if it has one.
+    """
     return [
         Example(Patch(frame), label, frame.negative and Patch(frame, negative=True), clip)
         for frame in _read_frames(folder)
@@ -116,10 +136,10 @@ def _read_frames(folder: Path) -> list[Frame]:
     paths = [
         path for path in walk(folder) if path.parent == folder and path.suffix.lower() in _SUFFIXES
     ]
-    paths.sort(key=lambda path: _natural(path.name))
+    paths.sort(key=lambda path: _natural_sort_key(path.name))
     frames = []
-    for index, (path, box) in enumerate(zip(paths, _boxes(folder, len(paths)), strict=True)):
-        width, height = _size(path)
+    for index, (path, box) in enumerate(zip(paths, _read_boxes(folder, len(paths)), strict=True)):
+        width, height = _read_size(path)
         if box.right > width or box.bottom > height:
             raise UserError(
                 f"row {index} of {folder / BOXES} reaches outside {path.name}, which is {width} × "
@@ -130,32 +150,32 @@ def _read_frames(folder: Path) -> list[Frame]:
     return frames
 
 
-def _boxes(folder: Path, frames: int) -> list[Box]:
+def _read_boxes(folder: Path, num_frames: int) -> list[Box]:
     path = folder / BOXES
     try:
         rows = np.load(path).astype(float)
     except (OSError, ValueError, EOFError, AttributeError) as error:
-        fault = "damaged" if path.exists() else "missing"
-        raise UserError(f"{path} is {fault}: restore it, or render the clip again") from error
-    if rows.shape != (frames, 4) or not frames:
+        problem = "damaged" if path.exists() else "missing"
+        raise UserError(f"{path} is {problem}: restore it, or render the clip again") from error
+    if rows.shape != (num_frames, 4) or not num_frames:
         raise UserError(
-            f"{path} has shape {rows.shape} for {plural(frames, 'frame')}: "
+            f"{path} has shape {rows.shape} for {plural(num_frames, 'frame')}: "
             "it needs a row of 4 numbers for each PNG or JPEG beside it"
         )
-    if not (filled := rows.any(1)).all():
+    if not (nonzero := rows.any(1)).all():
         raise UserError(
-            f"{path} has all-zero boxes, from row {filled.argmin()}, as the original generator "
+            f"{path} has all-zero boxes, from row {nonzero.argmin()}, as the original generator "
             "wrote before November 2020: render the clip again"
         )
-    sound = np.isfinite(rows).all(1) & (rows >= 0).all(1) & (rows[:, ::2] <= rows[:, 1::2]).all(1)
-    if not sound.all():
+    valid = np.isfinite(rows).all(1) & (rows >= 0).all(1) & (rows[:, ::2] <= rows[:, 1::2]).all(1)
+    if not valid.all():
         raise UserError(
-            f"row {sound.argmin()} of {path} is not a box: write x_min, x_max, y_min, y_max"
+            f"row {valid.argmin()} of {path} is not a box: write x_min, x_max, y_min, y_max"
         )
     return [Box(int(x1), int(y1), int(x2) + 1, int(y2) + 1) for x1, x2, y1, y2 in rows]
 
 
-def _size(path: Path) -> tuple[int, int]:
+def _read_size(path: Path) -> tuple[int, int]:
     try:
         with PIL.Image.open(path, formats=("PNG", "JPEG")) as picture:
             exif = picture.getexif() if "exif" in picture.info else {}
@@ -188,15 +208,18 @@ def read_poses(folder: Path, num_frames: int) -> np.ndarray:
 
 
 def crop_to_boxes(images: Iterable[Image]) -> list[Image]:
-    """The images, with each file that is a clip's frame cut to its box, as in training."""
+    """Replace each file that is a CRIB frame by the object's patch, as in training.
+
+    A file is a frame if a `bboxes.npy` lies beside it. Other images are returned as they are.
+    """
 
     @cache
-    def frames(folder: Path) -> dict[str, Frame]:
+    def index_frames(folder: Path) -> dict[str, Frame]:
         clip = _read_frames(folder) if (folder / BOXES).exists() else []
         return {Path(frame.file.name).name: frame for frame in clip}
 
     def crop(file: FileImage) -> Image:
-        frame = frames(Path(file.name).parent).get(Path(file.name).name)
+        frame = index_frames(Path(file.name).parent).get(Path(file.name).name)
         return Patch(replace(frame, file=file)) if frame else file
 
     return [crop(image) if isinstance(image, FileImage) else image for image in images]

@@ -62,7 +62,7 @@ def crib_dataset(folder: str | os.PathLike[str], split: str | None = None, size:
     examples = source.select(split, "train")
     class_names = sorted({name for part in source.splits.values() for name in by_class(part)})
     try:
-        from jaxinc.data.patch_pipeline import patch_pairs
+        from jaxinc.data.patch_pipeline import build_patch_pairs
         from jaxinc.data.tensorflow_cpu import tf
     except ModuleNotFoundError as error:
         raise UserError(f"reading CRIB frames needs {error.name}: install it") from error
@@ -74,7 +74,7 @@ def crib_dataset(folder: str | os.PathLike[str], split: str | None = None, size:
 
     frames = [example.image.frame for example in examples if isinstance(example.image, Patch)]
     annotations = tf.data.Dataset.from_tensor_slices(_annotate(examples, frames, class_names))
-    dataset = tf.data.Dataset.zip(patch_pairs(frames, int(size)), annotations)
+    dataset = tf.data.Dataset.zip(build_patch_pairs(frames, int(size)), annotations)
     dataset = dataset.map(tf.autograph.experimental.do_not_convert(merge))
     dataset.class_names = class_names
     return dataset

@@ -1,4 +1,4 @@
-"""CRIB data as a TensorFlow data set. Importing this module registers the name `crib`."""
+"""CRIB data as a TFDS builder. Importing this module registers the name `crib`."""
 
 import hashlib
 import os
@@ -18,7 +18,16 @@ from jaxinc.errors import UserError
 
 
 class Crib(tfds.core.GeneratorBasedBuilder):  # type: ignore[misc]
-    """The patches of the CRIB tree `source`, stretched to `size`, a record for each frame."""
+    """A TFDS builder with a record for each frame of a CRIB render.
+
+    A record has `image` and `negative`, both uint8 [size, size, 3], and `has_negative`, `label`,
+    `clip` and `frame`. `jaxinc.data.crib_dataset` gives the same patches without a prepared copy.
+
+    Args:
+        source: The folder of the render.
+        size: The side of the square that each patch is stretched to, in pixels.
+        **options: Passed to `tfds.core.GeneratorBasedBuilder`.
+    """
 
     VERSION = tfds.core.Version("1.0.0")
 
@@ -26,7 +35,7 @@ class Crib(tfds.core.GeneratorBasedBuilder):  # type: ignore[misc]
         if not Path(source).is_dir():
             raise UserError(f"{source} is not a folder: pass source=, the folder of a CRIB render")
         self._splits, self._size = read_crib(Path(source)).splits, size
-        # TFDS knows prepared data by name alone, so other frames must get another name.
+        # TFDS finds prepared data by name alone, so the name includes a hash of the frames.
         fingerprint = hashlib.sha256()
         for split, examples in self._splits.items():
             for digest, example in zip(digests([e.image for e in examples]), examples, strict=True):
@@ -65,7 +74,7 @@ class Crib(tfds.core.GeneratorBasedBuilder):  # type: ignore[misc]
         for key, (example, (positive, negative)) in enumerate(pairs):
             record = {
                 "image": positive,
-                "negative": negative * bool(example.negative),
+                "negative": negative if example.negative else np.zeros_like(negative),
                 "has_negative": bool(example.negative),
                 "label": example.label,
                 "clip": example.clip,

@@ -1,4 +1,4 @@
-"""What an experiment scores on: a split of the data, or a seeded share of its training images."""
+"""Choose what an experiment scores on: a split, or a seeded share of the training images."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -13,26 +13,44 @@ T = TypeVar("T")
 Chooser = Callable[[Sequence[T], float, int, str], tuple[list[T], list[T]]]
 
 
-def _draw(units: Sequence[T], share: float, rng: np.random.Generator) -> tuple[list[T], list[T]]:
-    count = min(max(round(share * len(units)), 1), len(units) - 1)  # one on each side
-    pairs = list(zip(rng.permutation(len(units)), units, strict=True))
-    return [u for rank, u in pairs if rank >= count], [u for rank, u in pairs if rank < count]
+def _split_randomly(
+    units: Sequence[T], share: float, rng: np.random.Generator
+) -> tuple[list[T], list[T]]:
+    count = min(max(round(share * len(units)), 1), len(units) - 1)  # at least one on each side
+    ranked = list(zip(rng.permutation(len(units)), units, strict=True))
+    kept = [unit for rank, unit in ranked if rank >= count]
+    held_out = [unit for rank, unit in ranked if rank < count]
+    return kept, held_out
 
 
 def hold_out(
     records: Sequence[T], share: float, seed: int, purpose: str
 ) -> tuple[list[T], list[T]]:
-    return _draw(records, share, make_rng(seed, purpose))
+    """Hold out a seeded random share of `records`.
+
+    Args:
+        records: What to divide.
+        share: The fraction to hold out. Of two or more records, each side gets at least one.
+        seed: The experiment's seed.
+        purpose: Names the random stream, so that test and validation draws are independent.
+
+    Returns:
+        The records that are kept and those that are held out, both in their original order.
+    """
+    return _split_randomly(records, share, make_rng(seed, purpose))
 
 
 def hold_out_by_class(
     examples: Sequence[Example], share: float, seed: int, purpose: str
 ) -> tuple[list[Example], list[Example]]:
-    """A clip stays whole, since neighbouring frames are all but the same picture."""
+    """Hold out a share of each class, with the arguments and result of `hold_out`.
+
+    A clip stays whole, because neighbouring frames are nearly identical.
+    """
     parts: tuple[list[Example], list[Example]] = [], []
     for name, members in by_class(examples).items():
         units = by_clip(members) or [[example] for example in members]
-        drawn = _draw(units, share, make_rng(seed, purpose, name))
+        drawn = _split_randomly(units, share, make_rng(seed, purpose, name))
         for part, chosen in zip(parts, drawn, strict=True):
             part.extend(example for unit in chosen for example in unit)
     return parts
@@ -48,7 +66,20 @@ def split_for_scoring(
     validation: float,
     seed: int,
 ) -> tuple[list[Record], Sequence[Record], str]:
-    """What is left of `train`, the records to score on, and what those are, in words."""
+    """Decide which records an experiment trains on and which it scores on.
+
+    Args:
+        dataset: The data set.
+        train: Its training records.
+        split: The split to score on. By default the test split, else the validation split.
+        choose: Holds out a share, as `hold_out` and `hold_out_by_class` do.
+        holdout: The share of `train` to hold out as a test set if there is no split to score on.
+        validation: If not 0, score on this share of the training records and not on the test set.
+        seed: The experiment's seed.
+
+    Returns:
+        The records to train on, the records to score on, and a description of the latter.
+    """
     named = split or dataset.find("test", "validation")
     if named and not validation:
         return train, dataset.select(named), f"the {named} split"

@@ -1,4 +1,4 @@
-"""Images that are read only when needed, as upright RGB whatever way they were saved."""
+"""Lazily decoded images, which come out as upright RGB however they were saved."""
 
 import hashlib
 import io
@@ -27,20 +27,32 @@ def _hash(content: bytes) -> bytes:
 
 @cache
 def threads() -> ThreadPoolExecutor:
+    """Return the process's shared thread pool for decoding."""
     return ThreadPoolExecutor(thread_name_prefix="jaxinc-decode")
 
 
 def draft_size(width: int, height: int) -> tuple[int, int]:
-    """A large JPEG decodes faster at a fraction of its size, which Pillow keeps above this."""
+    """Return the size to pass to Pillow's `draft` before resizing to `width` × `height`.
+
+    A large JPEG decodes faster at a fraction of its size, which Pillow keeps above this one.
+    """
     return (2 * max(width, height),) * 2
 
 
 class Image(ABC):
-    name: str  # for messages and predictions
+    """An image that is decoded when its pixels are asked for.
+
+    A subclass implements `pixels`, and `_content`, which returns the bytes that `digest` hashes.
+
+    Attributes:
+        name: Its path or another description, for messages and predictions.
+    """
+
+    name: str
 
     @cached_property
     def digest(self) -> bytes:
-        """Identifies the image by its content. Models store these, so the recipe is fixed."""
+        """A hash of the image's content. Saved models hold these, so it must never change."""
         return _hash(self._content())
 
     @abstractmethod
@@ -48,21 +60,21 @@ class Image(ABC):
 
     @abstractmethod
     def pixels(self, size: int) -> np.ndarray:
-        """The whole picture stretched to [size, size, 3], uint8."""
+        """Return the whole image stretched to uint8 [size, size, 3]."""
 
     @classmethod
     def many(cls, images: Sequence[Self], size: int) -> Iterator[np.ndarray]:
-        """The pixels of each image, decoded in parallel and in bounded memory."""
+        """Yield each image as uint8 [size, size, 3], decoding in parallel in bounded memory."""
         for start in range(0, len(images), 256):
             yield from threads().map(lambda image: image.pixels(size), images[start : start + 256])
 
 
 class Picture(Image):
-    """A whole image, which has a size of its own."""
+    """A whole image with a size of its own, unlike a patch. Boxes can refer to its pixels."""
 
     @property
     def orientation(self) -> int:
-        """EXIF's code for how the stored pixels are turned."""
+        """The EXIF orientation of the stored pixels, from 1 (upright) to 8."""
         return 1
 
     @property
@@ -72,7 +84,10 @@ class Picture(Image):
 
     @abstractmethod
     def resized(self, width: int, height: int, draft: bool = True) -> np.ndarray:
-        """uint8 [height, width, 3]. With `draft`, a large JPEG is decoded at a reduced size."""
+        """Return the upright image resized bilinearly to uint8 [height, width, 3].
+
+        With `draft`, a large JPEG is decoded at a reduced size first, which is faster.
+        """
 
     def pixels(self, size: int) -> np.ndarray:
         return self.resized(size, size)
@@ -83,11 +98,11 @@ class EncodedImage(Picture):
 
     @cached_property
     def _header(self) -> tuple[tuple[int, int], int]:
-        with self._opened() as picture:
-            turn = picture.getexif().get(PIL.ExifTags.Base.Orientation, 1)
+        with self._open() as picture:
+            orientation = picture.getexif().get(PIL.ExifTags.Base.Orientation, 1)
             # Pillow gives a TIFF's upright size, and any other format's stored size.
-            sideways = turn in (5, 6, 7, 8) and picture.format != "TIFF"
-            return picture.size[::-1] if sideways else picture.size, turn
+            sideways = orientation in (5, 6, 7, 8) and picture.format != "TIFF"
+            return picture.size[::-1] if sideways else picture.size, orientation
 
     @property
     def size(self) -> tuple[int, int]:
@@ -98,13 +113,13 @@ class EncodedImage(Picture):
         return self._header[1]
 
     def resized(self, width: int, height: int, draft: bool = True) -> np.ndarray:
-        with self._opened() as picture:
+        with self._open() as picture:
             if draft:
                 picture.draft(None, draft_size(width, height))
-            return _stretch(_upright_rgb(picture, self.name), width, height)
+            return _resize(_to_upright_rgb(picture, self.name), width, height)
 
     @contextmanager
-    def _opened(self) -> Iterator[PIL.Image.Image]:
+    def _open(self) -> Iterator[PIL.Image.Image]:
         content = io.BytesIO(self._content())
         try:
             with PIL.Image.open(content, formats=_FORMATS) as picture:
@@ -115,13 +130,17 @@ class EncodedImage(Picture):
                 "save it as JPEG or PNG, or remove it"
             ) from error
         except PIL.Image.DecompressionBombError as error:
-            most = 2 * (PIL.Image.MAX_IMAGE_PIXELS or 0) // 10**6
-            raise UserError(f"{self.name} is over {most} megapixels: cut it into tiles") from error
+            megapixels = 2 * (PIL.Image.MAX_IMAGE_PIXELS or 0) // 10**6
+            raise UserError(
+                f"{self.name} is over {megapixels} megapixels: cut it into tiles"
+            ) from error
         except (OSError, ValueError, SyntaxError) as error:
             raise UserError(f"cannot read {self.name} ({error}): replace or remove it") from error
 
 
 class FileImage(EncodedImage):
+    """An image file, which is read each time that it is needed."""
+
     def __init__(self, path: str | Path) -> None:
         self.name = str(path)
 
@@ -135,13 +154,20 @@ class FileImage(EncodedImage):
 
 
 class ArrayImage(Picture):
-    """An array [h, w] or [h, w, 1, 3 or 4], which may be a view of a memory map."""
+    """An image in memory.
+
+    Args:
+        array: A PIL image, or an array [h, w] or [h, w, c] with 1, 3 or 4 channels, which may be a
+            view of a memory map. It holds integers from 0 to 255, uint16, or floats from 0 to 1.
+        name: What to call it in messages and predictions.
+        digest: The digest of the image that this is a copy of, to use in place of its own.
+    """
 
     def __init__(
         self, array: np.ndarray | PIL.Image.Image, name: str, digest: bytes | None = None
     ) -> None:
         if isinstance(array, PIL.Image.Image):
-            array = np.asarray(_upright_rgb(array, name))
+            array = np.asarray(_to_upright_rgb(array, name))
         self.array, self.name = _as_numeric_array(array, name), name
         shape = self.array.shape
         if len(shape) not in (2, 3) or shape[2:] not in ((), (1,), (3,), (4,)) or 0 in shape:
@@ -150,18 +176,18 @@ class ArrayImage(Picture):
             self.digest = digest
 
     def _content(self) -> bytes:
-        return str(self.array.shape).encode() + _eight_bit(self.array, self.name).tobytes()
+        return str(self.array.shape).encode() + _to_uint8(self.array, self.name).tobytes()
 
     @property
     def size(self) -> tuple[int, int]:
         return self.array.shape[1], self.array.shape[0]
 
     def resized(self, width: int, height: int, draft: bool = True) -> np.ndarray:
-        array = _eight_bit(self.array, self.name)
+        array = _to_uint8(self.array, self.name)
         if array.shape == (height, width, 3):
             return array
         picture = PIL.Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
-        return _stretch(_upright_rgb(picture, self.name), width, height)
+        return _resize(_to_upright_rgb(picture, self.name), width, height)
 
 
 def _as_numeric_array(value: object, name: str) -> np.ndarray:
@@ -176,11 +202,15 @@ def _as_numeric_array(value: object, name: str) -> np.ndarray:
     return array
 
 
-def _eight_bit(array: np.ndarray, name: str) -> np.ndarray:
+def _to_uint8(array: np.ndarray, name: str) -> np.ndarray:
     if array.dtype == np.uint8:
         return array
-    sixteen_bit = (array.dtype.kind, array.dtype.itemsize) == ("u", 2)
-    white = 65535 if sixteen_bit else 1 if array.dtype.kind in "fb" else 255
+    if array.dtype.kind in "fb":
+        white = 1
+    elif array.dtype.kind == "u" and array.dtype.itemsize == 2:  # in either byte order
+        white = 65535
+    else:
+        white = 255
     if not (array.min() >= 0 and array.max() <= white * 1.001):
         raise UserError(
             f"{name} holds {array.dtype} values outside 0 to {white}: "
@@ -189,17 +219,17 @@ def _eight_bit(array: np.ndarray, name: str) -> np.ndarray:
     return np.rint(array * (255 / white)).astype(np.uint8)
 
 
-def _upright_rgb(picture: PIL.Image.Image, name: str) -> PIL.Image.Image:
+def _to_upright_rgb(picture: PIL.Image.Image, name: str) -> PIL.Image.Image:
     picture = PIL.ImageOps.exif_transpose(picture)
     if picture.mode == "I":  # how Pillow opens 16-bit PGM and signed TIFF
         picture = picture.convert("I;16")
     if picture.mode.startswith(("I", "F")):  # `convert` would clip these to white
-        picture = PIL.Image.fromarray(_eight_bit(np.asarray(picture), name))
-    if picture.has_transparency_data:  # what lies under a clear pixel is no part of the picture
+        picture = PIL.Image.fromarray(_to_uint8(np.asarray(picture), name))
+    if picture.has_transparency_data:  # transparent pixels become white, whatever colour they hold
         white = PIL.Image.new("RGBA", picture.size, "white")
         picture = PIL.Image.alpha_composite(white, picture.convert("RGBA"))
     return picture.convert("RGB")
 
 
-def _stretch(picture: PIL.Image.Image, width: int, height: int) -> np.ndarray:
+def _resize(picture: PIL.Image.Image, width: int, height: int) -> np.ndarray:
     return np.asarray(picture.resize((width, height), PIL.Image.Resampling.BILINEAR))

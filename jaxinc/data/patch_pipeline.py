@@ -1,4 +1,4 @@
-"""The `tf.data` pipeline from CRIB frames to their patches. TensorFlow loads with this module."""
+"""The `tf.data` pipeline from CRIB frames to patches. Importing this imports TensorFlow."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from jaxinc.errors import UserError
 
 
 @cache
-def _cropper(size: int) -> Any:
+def _make_crop_function(size: int) -> Any:
     def crop(path: Any, boxes: Any) -> Any:
         # This decodes PNG too, and unlike `decode_image` it can be as exact as Pillow.
         pixels = tf.io.decode_jpeg(tf.io.read_file(path), 3, dct_method="INTEGER_ACCURATE")
@@ -27,20 +27,22 @@ def _cropper(size: int) -> Any:
     return tf.function(crop, input_signature=signature, autograph=False)
 
 
-def patch_pairs(frames: Sequence[Frame], size: int) -> Any:
-    """A `tf.data.Dataset` of each frame's (positive, negative), both uint8 [size, size, 3].
+def build_patch_pairs(frames: Sequence[Frame], size: int) -> Any:
+    """Build a `tf.data.Dataset` that decodes and crops `frames` in parallel, in order.
 
-    A frame without a negative gives its positive twice.
+    Returns:
+        Each frame's (positive, negative), both uint8 [size, size, 3]. A frame without a negative
+        gives its positive twice.
     """
     paths = [os.fsencode(frame.file.name) for frame in frames]
     boxes = np.array([(f.positive, f.negative or f.positive) for f in frames], np.int32)
     rows = tf.data.Dataset.from_tensor_slices((paths, boxes))
-    return rows.map(_cropper(size), tf.data.AUTOTUNE, deterministic=True).prefetch(64)
+    return rows.map(_make_crop_function(size), tf.data.AUTOTUNE, deterministic=True).prefetch(64)
 
 
 def read_patches(frames: Sequence[Frame], size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The same as arrays, with a damaged frame named."""
-    pairs = patch_pairs(frames, size).as_numpy_iterator()
+    """Yield the pairs of `build_patch_pairs` as arrays, with a `UserError` for a damaged frame."""
+    pairs = build_patch_pairs(frames, size).as_numpy_iterator()
     for frame in frames:
         try:
             yield next(pairs)

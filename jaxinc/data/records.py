@@ -1,4 +1,4 @@
-"""What every reader returns: lists of labelled images or of boxed images, by split."""
+"""The records that every reader returns, and the data sets that hold them by split."""
 
 import os
 import re
@@ -39,35 +39,47 @@ class Example:
 
 @dataclass(frozen=True, eq=False)
 class BoxedImage:
-    """A box is [x1, y1, x2, y2]: continuous, from 0, in the upright image's own pixels.
+    """One image of a detection data set.
 
-    A difficult or crowd box is *ignored*: neither learned, nor background, nor scored.
+    A difficult or crowd box is *ignored*: it is not learned, sampled as background, or scored.
+
+    Attributes:
+        image: The image, which is decoded when its pixels are asked for.
+        boxes: [n, 4], as [x1, y1, x2, y2]: continuous, from 0, in the upright image's pixels.
+        labels: Each box's class name, or "" for a region to ignore whatever the class.
+        difficult: bool [n], VOC's flag for an object that is hard to recognise.
+        crowd: bool [n], whether the box is a region of many objects.
+        areas: [n], in pixels: the masks' areas where the source has them, else the boxes'.
     """
 
     image: Picture
-    boxes: np.ndarray  # [n, 4]
-    labels: tuple[str, ...]  # "" for a region to ignore whatever the class
-    difficult: np.ndarray  # [n], bool
-    crowd: np.ndarray  # [n], bool: a region of many objects
-    areas: np.ndarray  # [n]: the masks' areas where the source has them, else the boxes'
+    boxes: np.ndarray
+    labels: tuple[str, ...]
+    difficult: np.ndarray
+    crowd: np.ndarray
+    areas: np.ndarray
 
     @property
     def ignored(self) -> np.ndarray:
+        """Whether each box is difficult or a crowd, bool [n]."""
         return self.difficult | self.crowd
 
     @property
     def objects(self) -> list[str]:
         """The labels of the boxes that are not ignored."""
-        return [label for label, off in zip(self.labels, self.ignored, strict=True) if not off]
+        return [
+            label for label, ignored in zip(self.labels, self.ignored, strict=True) if not ignored
+        ]
 
     def filter_classes(self, classes: Iterable[str]) -> Self:
-        """Without the boxes of other classes."""
+        """Return a copy with only the boxes of `classes`, and the regions without a class."""
         wanted = {"", *classes}
         rows = [row for row, label in enumerate(self.labels) if label in wanted]
         arrays = {key: getattr(self, key)[rows] for key in ("boxes", "difficult", "crowd", "areas")}
         return replace(self, labels=tuple(self.labels[row] for row in rows), **arrays)
 
     def add_box(self, box: np.ndarray, label: str) -> Self:
+        """Return a copy with one more object, whose `box` [4] is [x1, y1, x2, y2]."""
         return replace(
             self,
             boxes=np.vstack([self.boxes, box]),
@@ -78,16 +90,17 @@ class BoxedImage:
         )
 
     def rename_classes(self, names: Mapping[str, str]) -> Self:
+        """Return a copy whose labels are mapped through `names`. Other labels stay."""
         return replace(self, labels=tuple(names.get(label, label) for label in self.labels))
 
 
 def box_classes(images: Iterable[BoxedImage]) -> list[str]:
-    """The classes that have a box to learn from, sorted."""
+    """Return the sorted classes that have at least one box that is not ignored."""
     return sorted({label for image in images for label in image.objects})
 
 
 def class_name(label: object) -> str:
-    """A label as text, with accents composed so that macOS's spelling names the same class."""
+    """Convert a label to text in Unicode's NFC form, since macOS decomposes accents in paths."""
     return unicodedata.normalize("NFC", label.decode() if isinstance(label, bytes) else str(label))
 
 
@@ -115,7 +128,7 @@ def label_text(label: Any, where: str) -> str:
 
 
 def by_class(examples: Iterable[Example]) -> dict[str, list[Example]]:
-    """The labelled examples of each class, the classes in sorted order."""
+    """Group the labelled examples by class, with the classes sorted."""
     groups: dict[str, list[Example]] = {}
     for example in examples:
         if example.label is not None:
@@ -124,7 +137,7 @@ def by_class(examples: Iterable[Example]) -> dict[str, list[Example]]:
 
 
 def by_clip(examples: Iterable[Example]) -> list[list[Example]]:
-    """The frames of each clip, the clips in the order given. Empty unless these are clips."""
+    """Group examples by clip, in order of first appearance. Those without a clip are omitted."""
     clips: dict[str, list[Example]] = {}
     for example in examples:
         if example.clip is not None:
@@ -133,7 +146,7 @@ def by_clip(examples: Iterable[Example]) -> list[list[Example]]:
 
 
 def split_role(name: str) -> str | None:
-    """`train`, `validation` or `test` for the usual spellings, with a year or not, else None."""
+    """Map a split's name, such as `val2017`, to `train`, `validation`, `test` or None."""
     word = re.sub(r"(19|20)\d\d$", "", name.lower())
     spellings = {
         "train": ("train", "training"),
@@ -147,7 +160,7 @@ Record = TypeVar("Record", Example, BoxedImage)
 
 
 class LazySplits(Mapping[str, Sequence[Record]]):
-    """Reads each split once, when it is first asked for."""
+    """A mapping from `names` to records that calls `read(name)` on a split's first use."""
 
     def __init__(self, names: Iterable[str], read: Callable[[str], Sequence[Record]]) -> None:
         self._names = list(names)
@@ -168,22 +181,40 @@ class LazySplits(Mapping[str, Sequence[Record]]):
 
 @dataclass(frozen=True)
 class Splits(Generic[Record]):
+    """A data set: records by split.
+
+    Attributes:
+        name: Its path or another description, for messages.
+        format: The format that it was read as, such as `folders`, `crib` or `coco`.
+        splits: The records of each split, which may be read only when they are asked for. Data
+            without splits has the one split `"all"`.
+    """
+
     name: str
     format: str
-    splits: Mapping[str, Sequence[Record]]  # may read a split only when it is asked for
+    splits: Mapping[str, Sequence[Record]]
 
     @property
     def title(self) -> str:
-        """Its name without the folders above it."""
+        """The data set's name without its parent folders."""
         return class_name(os.path.basename(os.path.abspath(self.name.removeprefix("tfds:"))))
 
     def find(self, *roles: str) -> str | None:
-        """The name of the split that has the first of these roles to be present and labelled."""
+        """Return the name of a non-empty split for the first of `roles` that has one, or None."""
         named = (name for role in roles for name in self.splits if split_role(name) == role)
         return next((name for name in named if self.splits[name]), None)
 
     def select(self, split: str | None, *roles: str) -> Sequence[Record]:
-        """The split that the user named, else one of `roles`, else everything if it is unsplit."""
+        """Return the records of one split.
+
+        Args:
+            split: Its name, in any usual spelling. If None: everything if the data has no splits,
+                else the split that `find(*roles)` names.
+            *roles: `train`, `validation` or `test`, in order of preference.
+
+        Raises:
+            UserError: If there is no such split, or it has no labelled images.
+        """
         if split is None:
             split = UNSPLIT if UNSPLIT in self.splits else self.find(*roles)
         if split is None:
@@ -198,7 +229,7 @@ class Splits(Generic[Record]):
 
 
 class Dataset(Splits[Example]):
-    """Images with a label each."""
+    """A classification data set: each split is a sequence of `Example`s."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Whatever a caller passes as data, turned into records."""
+"""Open whatever a caller passes as a data set or as images."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -10,7 +10,7 @@ import numpy as np
 import PIL.Image
 
 from jaxinc.data.boxed import read_boxed
-from jaxinc.data.boxed.arrays import boxed_row
+from jaxinc.data.boxed.arrays import read_target
 from jaxinc.data.crib import BOXES, crop_to_boxes, is_crib, read_clip, read_crib
 from jaxinc.data.folders import find_images, read_class_folders, walk
 from jaxinc.data.images import ArrayImage, FileImage, Image, Picture
@@ -131,7 +131,7 @@ def _read_boxed_images(columns: Columns) -> list[BoxedImage]:
         image = _open_image(item, f"images[{row}]")
         if not isinstance(image, Picture):
             raise UserError(f"images[{row}] is a patch, which has no boxes: pass the whole image")
-        records.append(boxed_row(image, target, f"labels[{row}]"))
+        records.append(read_target(image, target, f"labels[{row}]"))
     return records
 
 
@@ -181,7 +181,12 @@ def open_images(pictures: Pictures) -> list[Picture]:
 
 
 def open_clip(frames: Pictures) -> list[Example]:
-    """The frames of one exposure, without labels; with negatives if they have boxes."""
+    """Open the frames of one exposure as unlabelled examples.
+
+    Args:
+        frames: The folder of one clip, or anything else that `open_images` takes. CRIB frames are
+            cropped to their boxes, and those of a whole clip also get their negatives.
+    """
     if isinstance(frames, str | os.PathLike) and Path(frames).is_dir():
         folders = {path.parent for path in find_images(Path(frames), quietly=True)}
         if len(folders) > 1:

@@ -20,6 +20,8 @@ _MAX_COUNT = 1_000_000  # more draws or repeats than this can only exhaust memor
 
 
 class Stream(Config):
+    """The `stream.*` settings of a classification experiment: which data each step shows."""
+
     order: _Names | str = Field(
         default="random",
         description="The order of the classes: `random` (by the seed), `sorted`, `icarl`, a list "
@@ -76,40 +78,57 @@ class Stream(Config):
     )
 
     def schedule(self, available: Sequence[str], seed: int) -> list[list[str]]:
-        """The classes of each step. They depend on the seed, and never on the method."""
+        """Decide which classes each step teaches. This depends on the seed, never on the method.
+
+        Args:
+            available: The class names in the data.
+            seed: The experiment's seed.
+
+        Returns:
+            The class names of each step.
+        """
         if isinstance(self.steps, str):
-            lines = _lines(self.steps, "steps", "[[a, list], [of], [lists]]")
-            return [_checked([line], available, self.steps) for line in lines]
+            lines = _read_names(self.steps, "steps", "[[a, list], [of], [lists]]")
+            return [_check_names([line], available, self.steps) for line in lines]
         if self.steps is not None:
-            return [_checked(step, available, "stream.steps") for step in self.steps]
-        order = self._order(sorted(available), seed)[: self.classes]
+            return [_check_names(step, available, "stream.steps") for step in self.steps]
+        order = self._order_classes(sorted(available), seed)[: self.classes]
         if self.base and self.base > len(order):
             raise UserError(f"stream.base={self.base} is over the {len(order)} classes: lower it")
         base = self.base or self.per_step
         later = range(base, len(order), self.per_step)
         groups = [order[:base], *(order[start : start + self.per_step] for start in later)]
 
-        # One shuffle of all exposures, not rounds; groups still first appear in their order.
+        # Shuffle all exposures together, then relabel so that groups first appear in order.
         draws = make_rng(seed, "repeats").permutation(len(groups) * self.repeats) % len(groups)
         rank = {draw: index for index, draw in enumerate(dict.fromkeys(draws))}
         return [groups[rank[draw]] for draw in draws]
 
-    def _order(self, names: list[str], seed: int) -> list[str]:
+    def _order_classes(self, names: list[str], seed: int) -> list[str]:
         if not isinstance(self.order, str):
-            return _checked(self.order, names, "stream.order")
+            return _check_names(self.order, names, "stream.order")
         if self.order == "sorted":
             return names
         if self.order == "random":
             return [names[i] for i in make_rng(seed, "order").permutation(len(names))]
         if self.order == "icarl":  # the shuffle in iCaRL's CIFAR-100 script
             return [names[i] for i in np.random.RandomState(1993).permutation(len(names))]
-        lines = _lines(self.order, "order", "random, sorted, icarl, [a, list]")
-        return _checked(lines, names, self.order)
+        lines = _read_names(self.order, "order", "random, sorted, icarl, [a, list]")
+        return _check_names(lines, names, self.order)
 
     def exposures(
         self, pool: Mapping[str, Sequence[Example]], schedule: Sequence[Sequence[str]], seed: int
     ) -> list[list[Example]]:
-        """The images that each step shows. Where a class has clips, it shows the next one."""
+        """Decide which examples each step shows. A class that has clips shows its next clip.
+
+        Args:
+            pool: The training examples of each class.
+            schedule: The class names of each step, from `schedule`.
+            seed: The experiment's seed.
+
+        Returns:
+            The examples of each step.
+        """
         clips = {name: by_clip(examples) for name, examples in pool.items()}
         for name, count in Counter(chain(*schedule)).items():
             if 0 < len(clips[name]) < count:
@@ -119,20 +138,20 @@ class Stream(Config):
                     "render more --exposures, or lower stream.repeats"
                 )
 
-        def shown(name: str, step: int) -> Sequence[Example]:
-            offered = clips[name].pop(0) if clips[name] else pool[name]
+        def select_examples(name: str, step: int) -> Sequence[Example]:
+            candidates = clips[name].pop(0) if clips[name] else pool[name]
             if self.images is None:
-                return offered
-            draws = make_rng(seed, "draw", step, name).choice(len(offered), self.images)
-            return [offered[index] for index in draws]
+                return candidates
+            draws = make_rng(seed, "draw", step, name).choice(len(candidates), self.images)
+            return [candidates[index] for index in draws]
 
         return [
-            [example for name in names for example in shown(name, step)]
+            [example for name in names for example in select_examples(name, step)]
             for step, names in enumerate(schedule)
         ]
 
 
-def _lines(path: str, key: str, alternatives: str) -> list[str]:
+def _read_names(path: str, key: str, alternatives: str) -> list[str]:
     try:
         lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeError) as error:
@@ -145,7 +164,7 @@ def _lines(path: str, key: str, alternatives: str) -> list[str]:
     return names
 
 
-def _checked(given: Sequence[str], available: Sequence[str], origin: str) -> list[str]:
+def _check_names(given: Sequence[str], available: Sequence[str], origin: str) -> list[str]:
     names = Counter(map(class_name, given))
     for name, count in names.items():
         if name not in available:

@@ -1,4 +1,4 @@
-"""TensorFlow as a reader of data. Import it from here, so that it leaves the GPU to JAX."""
+"""TensorFlow with the GPUs hidden from it. Import it from here, so that they are left to JAX."""
 
 import contextlib
 

@@ -1,6 +1,6 @@
-"""TensorFlow Datasets with an image, and a class label or boxes. TensorFlow loads with this module.
+"""Read TFDS data sets with an image, and a label or boxes. Importing this imports TensorFlow.
 
-TFDS's records can only be read in sequence, while training shuffles and draws. So a `tf.data`
+TFDS's records can only be read in sequence, while training needs random access. So a `tf.data`
 pipeline copies each split's still-encoded images to a temporary file, to be read by offset.
 """
 
@@ -17,7 +17,7 @@ import tensorflow_datasets as tfds
 
 import jaxinc.data.crib_tfds
 import jaxinc.data.tensorflow_cpu  # noqa: F401
-from jaxinc.data.boxed.annotations import Annotation, Row, measured
+from jaxinc.data.boxed.annotations import Annotation, RawBox, resolve_all
 from jaxinc.data.images import EncodedImage
 from jaxinc.data.records import (
     BoxedDataset,
@@ -30,10 +30,12 @@ from jaxinc.data.records import (
 from jaxinc.errors import UserError
 from jaxinc.progress import track
 
-_IGNORED = "is_difficult", "is_crowd"
+_IGNORE_FLAGS = "is_difficult", "is_crowd"
 
 
 class _Spool:
+    """A temporary file of encoded images, and the lock that guards its position."""
+
     def __init__(self) -> None:
         self.file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as its images)
         self.lock = threading.Lock()
@@ -51,8 +53,10 @@ class _SpooledImage(EncodedImage):
             return self.spool.file.read(self.length)
 
 
-def _records(builder: Any, image: str, key: str, split: str) -> Iterator[tuple[EncodedImage, Any]]:
-    """Each record's image, and its feature `key`."""
+def _read_records(
+    builder: Any, image: str, key: str, split: str
+) -> Iterator[tuple[EncodedImage, Any]]:
+    """Yield each record's image and its feature `key`."""
     info, spool = builder.info, _Spool()
     decoders = {image: tfds.decode.SkipDecoding()}
     config = tfds.ReadConfig(try_autocache=False)
@@ -63,48 +67,53 @@ def _records(builder: Any, image: str, key: str, split: str) -> Iterator[tuple[E
         yield _SpooledImage(spool, row[image], f"tfds:{info.name}/{split}[{index}]"), row[key]
 
 
-def _labelled(builder: Any, image: str, label: str, split: str) -> list[Example]:
+def _read_examples(builder: Any, image: str, label: str, split: str) -> list[Example]:
     names = [class_name(name) for name in builder.info.features[label].names]
-    rows = _records(builder, image, label, split)
+    rows = _read_records(builder, image, label, split)
     # -1 marks a label that the publisher withholds.
-    return [Example(picture, names[slot]) for picture, slot in rows if slot >= 0]
+    return [Example(picture, names[index]) for picture, index in rows if index >= 0]
 
 
-def _boxed(builder: Any, image: str, label: str, split: str) -> list[BoxedImage]:
+def _read_boxed_images(builder: Any, image: str, label: str, split: str) -> list[BoxedImage]:
     names = [class_name(name) for name in builder.info.features["objects"][label].names]
 
-    def row(objects: dict[str, Any], index: int) -> Row:
+    def read_box(objects: dict[str, Any], index: int) -> RawBox:
         y1, x1, y2, x2 = map(float, objects["bbox"][index])
         if builder.info.name == "kitti":  # its builder counts from the bottom edge
             y1, y2 = 1 - y2, 1 - y1
-        flags = (key in objects and bool(objects[key][index]) for key in _IGNORED)
-        return Row(names[objects[label][index]], (x1, y1, x2, y2), *flags)
+        flags = (key in objects and bool(objects[key][index]) for key in _IGNORE_FLAGS)
+        return RawBox(names[objects[label][index]], (x1, y1, x2, y2), *flags)
 
     annotations = [
-        Annotation(p, p.name, [row(found, i) for i in range(len(found["bbox"]))], relative=True)
-        for p, found in _records(builder, image, "objects", split)
+        Annotation(
+            picture,
+            picture.name,
+            [read_box(objects, i) for i in range(len(objects["bbox"]))],
+            relative=True,
+        )
+        for picture, objects in _read_records(builder, image, "objects", split)
     ]
     # A split without any box is one whose boxes the publisher withholds.
-    return measured(annotations) if any(a.rows for a in annotations) else []
+    return resolve_all(annotations) if any(a.rows for a in annotations) else []
 
 
-def _feature(info: Any, features: Any, kind: type, usual: str) -> str:
+def _find_feature(info: Any, features: Any, kind: type, default_key: str) -> str:
     keys = [key for key, feature in dict(features).items() if isinstance(feature, kind)]
-    preferred = [key for key in (*(info.supervised_keys or ()), usual) if key in keys]
+    preferred = [key for key in (*(info.supervised_keys or ()), default_key) if key in keys]
     if not preferred and len(keys) != 1:
-        raise UserError(f"tfds:{info.name} has no single {usual}: choose another data set")
+        raise UserError(f"tfds:{info.name} has no single {default_key}: choose another data set")
     return str((preferred or keys)[0])
 
 
 def read_tfds(name: str) -> Dataset | BoxedDataset:
-    """The data set `name`, prepared in TFDS_DATA_DIR if it is not there yet."""
+    """Open the TFDS data set `name`, preparing it in `TFDS_DATA_DIR` if it is not there yet."""
     try:
         builder = tfds.builder(name)
         info, objects = builder.info, dict(builder.info.features).get("objects")
         boxed = objects is not None and "bbox" in objects
-        image = _feature(info, info.features, tfds.features.Image, "image")
-        holder = objects.feature if objects is not None and boxed else info.features
-        label = _feature(info, holder, tfds.features.ClassLabel, "label")
+        image = _find_feature(info, info.features, tfds.features.Image, "image")
+        label_features = objects.feature if objects is not None and boxed else info.features
+        label = _find_feature(info, label_features, tfds.features.ClassLabel, "label")
         with contextlib.redirect_stdout(sys.stderr):
             builder.download_and_prepare()
     except UserError:
@@ -116,9 +125,9 @@ def read_tfds(name: str) -> Dataset | BoxedDataset:
         ) from error
     splits = list(map(str, info.splits))
     if boxed:
-        read = partial(_boxed, builder, image, label)
-        classes = tuple(map(class_name, holder[label].names))
+        read = partial(_read_boxed_images, builder, image, label)
+        classes = tuple(map(class_name, label_features[label].names))
         return BoxedDataset(f"tfds:{name}", "tfds", LazySplits(splits, read), classes)
     return Dataset(
-        f"tfds:{name}", "tfds", LazySplits(splits, partial(_labelled, builder, image, label))
+        f"tfds:{name}", "tfds", LazySplits(splits, partial(_read_examples, builder, image, label))
     )

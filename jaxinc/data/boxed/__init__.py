@@ -1,21 +1,21 @@
-"""Folders of images with boxes. docs/detection-data.md has the formats and the rules."""
+"""Read folders of images with boxes. See docs/detection-data.md for the formats and rules."""
 
 from collections import Counter
 from pathlib import Path
 
-from jaxinc.data.boxed.annotations import Annotation, collect_labels, measured
+from jaxinc.data.boxed.annotations import Annotation, collect_labels, resolve_all
 from jaxinc.data.boxed.coco import read_coco
 from jaxinc.data.boxed.cvat import read_cvat
-from jaxinc.data.boxed.files import Files
-from jaxinc.data.boxed.foreign import refuse_foreign
+from jaxinc.data.boxed.files import FileIndex
 from jaxinc.data.boxed.kitti import read_kitti
+from jaxinc.data.boxed.unsupported import refuse_unsupported
 from jaxinc.data.boxed.voc import read_voc
 from jaxinc.data.boxed.yolo import read_yolo
 from jaxinc.data.records import UNSPLIT, BoxedDataset, LazySplits
 from jaxinc.errors import UserError
 from jaxinc.progress import log
 
-# Those that say the most come first.
+# In order of preference: the formats that keep the most information come first.
 _READERS = {
     "voc": read_voc,
     "coco": read_coco,
@@ -26,16 +26,27 @@ _READERS = {
 
 
 def read_boxed(root: Path, paths: list[Path]) -> BoxedDataset | None:
-    """None if none of `paths`, the files below `root`, is an annotation."""
-    files = Files(root, paths)
+    """Detect the annotation format of a folder, and read it. A split's images open on first use.
+
+    Args:
+        root: The data set's folder.
+        paths: The files below it, from `walk`.
+
+    Returns:
+        The data set, or None if none of the files is an annotation.
+
+    Raises:
+        UserError: If the annotations are damaged or unsupported, or two formats disagree.
+    """
+    files = FileIndex(root, paths)
     parsed = {name: read(files) for name, read in _READERS.items()}
     found = {name: result.splits for name, result in parsed.items() if result.splits}
     if not found:
-        refuse_foreign(files)
+        refuse_unsupported(files)
         return None
     (chosen, splits), *others = found.items()
     for name, other in others:
-        if _census(other) != _census(splits):
+        if _count_labels(other) != _count_labels(splits):
             sources = (next(iter(each.values()))[0].source for each in (splits, other))
             raise UserError(
                 f"{root} has {chosen} and {name} annotations that differ, such as "
@@ -47,10 +58,15 @@ def read_boxed(root: Path, paths: list[Path]) -> BoxedDataset | None:
     classes = {label for name in found for label in parsed[name].declared}
     for annotations in splits.values():
         classes |= collect_labels(annotations)
-    lazy_splits = LazySplits(splits, lambda name: measured(splits[name]))
+    lazy_splits = LazySplits(splits, lambda name: resolve_all(splits[name]))
     return BoxedDataset(str(root), chosen, lazy_splits, tuple(classes))
 
 
-def _census(splits: dict[str, list[Annotation]]) -> dict[str, Counter[str]]:
-    rows = (a for split in splits.values() for a in split if a.rows)
-    return {a.image.name: Counter(row.label for row in a.rows) for a in rows}
+def _count_labels(splits: dict[str, list[Annotation]]) -> dict[str, Counter[str]]:
+    """Count the boxes of each class in each image that has any."""
+    return {
+        annotation.image.name: Counter(row.label for row in annotation.rows)
+        for split in splits.values()
+        for annotation in split
+        if annotation.rows
+    }

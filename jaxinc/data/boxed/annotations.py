@@ -1,4 +1,4 @@
-"""What an annotation says, and how that becomes boxes on the upright, measured image."""
+"""Annotations as the files state them, and their conversion to boxes on the upright image."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -11,10 +11,12 @@ from jaxinc.errors import UserError
 from jaxinc.progress import log, track
 from jaxinc.text import plural
 
-MOST_BOXES = 16384  # in one image
+MAX_BOXES = 16384  # in one image
 
 
-class Row(NamedTuple):
+class RawBox(NamedTuple):
+    """A box as an annotation file gives it, before it is scaled, rotated or clipped."""
+
     label: str
     box: tuple[float, ...]  # two opposite corners, as x, y, x, y
     difficult: bool = False
@@ -23,10 +25,12 @@ class Row(NamedTuple):
 
 
 class Annotation(NamedTuple):
+    """The raw boxes of one image."""
+
     image: Picture
     source: str  # where it was read, for messages
-    rows: Sequence[Row]
-    stated: tuple[float, float] = (0, 0)  # the width and height that it claims, if any
+    rows: Sequence[RawBox]
+    stated_size: tuple[float, float] = (0, 0)  # the width and height that it claims, if any
     relative: bool = False  # whether its boxes are in fractions of the image's sides
 
 
@@ -42,29 +46,40 @@ def collect_labels(annotations: Iterable[Annotation]) -> set[str]:
     return {row.label for annotation in annotations for row in annotation.rows}
 
 
-def measured(annotations: Sequence[Annotation]) -> list[BoxedImage]:
-    images = list(track(threads().map(place, annotations), "measuring", len(annotations)))
-    lost = [a for a, i in zip(annotations, images, strict=True) if len(i.boxes) < len(a.rows)]
-    if lost:
-        count, first = plural(len(lost), "image"), lost[0].source
-        log.warning("left out boxes that cover no pixel from %s, such as in %s", count, first)
+def resolve_all(annotations: Sequence[Annotation]) -> list[BoxedImage]:
+    """Apply `resolve` to each annotation in parallel, and warn if any box was dropped."""
+    images = list(track(threads().map(resolve, annotations), "measuring", len(annotations)))
+    sources = [
+        annotation.source
+        for annotation, image in zip(annotations, images, strict=True)
+        if len(image.boxes) < len(annotation.rows)
+    ]
+    if sources:
+        count = plural(len(sources), "image")
+        log.warning("left out boxes that cover no pixel from %s, such as in %s", count, sources[0])
     return images
 
 
-def place(annotation: Annotation) -> BoxedImage:
-    image, source, rows, stated, relative = annotation
-    if len(rows) > MOST_BOXES:
-        raise UserError(f"{source} has over {MOST_BOXES} boxes in an image: cut it into tiles")
+def resolve(annotation: Annotation) -> BoxedImage:
+    """Convert raw boxes to [x1, y1, x2, y2] in the upright image's pixels, reading its size.
+
+    Boxes are clipped to the image, and those that then have no area are dropped.
+    """
+    image, source, rows, stated_size, relative = annotation
+    if len(rows) > MAX_BOXES:
+        raise UserError(f"{source} has over {MAX_BOXES} boxes in an image: cut it into tiles")
     size = np.array([[image.size]], float)
-    corners = np.array([row.box for row in rows], float).reshape(-1, 2, 2) * size**relative
+    corners = np.array([row.box for row in rows], float).reshape(-1, 2, 2)
+    if relative:
+        corners *= size
     if not np.isfinite(corners).all():
-        raise UserError(f"{source} has a box that is not made of numbers: mend it")
-    if image.orientation in (5, 6, 7, 8) and image.size != stated == image.size[::-1]:
-        # Drawn on the pixels as they are stored. Each of these turns is a transpose, then flips.
+        raise UserError(f"{source} has a box that is not made of numbers: fix it")
+    if image.orientation in (5, 6, 7, 8) and image.size != stated_size == image.size[::-1]:
+        # The boxes refer to the stored pixels. These orientations are a transpose, then flips.
         flips = [image.orientation in (6, 7), image.orientation in (7, 8)]
         corners = np.where(flips, size - corners[..., ::-1], corners[..., ::-1])
-    elif all(stated) and stated != image.size and (corners > size + 1).any():
-        claimed, actual = (f"{width:g} × {height:g}" for width, height in (stated, image.size))
+    elif all(stated_size) and stated_size != image.size and (corners > size + 1).any():
+        claimed, actual = (f"{width:g} × {height:g}" for width, height in (stated_size, image.size))
         raise UserError(
             f"{source} is for {claimed} pixels, but {image.name} has {actual}: "
             "use the image that was labelled"

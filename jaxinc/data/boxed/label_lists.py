@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from jaxinc.data.boxed.annotations import Annotation, collect_labels
-from jaxinc.data.boxed.files import Files, lines, stem
+from jaxinc.data.boxed.files import FileIndex, read_lines, stem
 from jaxinc.data.records import class_name
 from jaxinc.errors import UserError
 from jaxinc.progress import log
@@ -46,12 +46,12 @@ _PARSERS: dict[str, Callable[[str], list[str]]] = {
 }
 
 
-def is_label_list(files: Files, path: Path) -> bool:
+def is_label_list(files: FileIndex, path: Path) -> bool:
     """Return whether `path` has the usual name of a class list, and no image has that name."""
     return path.name.lower() in _PARSERS and stem(path) not in files.images
 
 
-def read_label_lists(files: Files, annotations: Iterable[Annotation]) -> set[str]:
+def read_label_lists(files: FileIndex, annotations: Iterable[Annotation]) -> set[str]:
     """Return the classes in the data set's class lists, without entries such as `background`.
 
     A list that names none of the labels in `annotations` is about something else, and is skipped.
@@ -59,12 +59,14 @@ def read_label_lists(files: Files, annotations: Iterable[Annotation]) -> set[str
     """
     labels = collect_labels(annotations) - {""}
     declared: set[str] = set()
-    for path in files.named(".txt", ".pbtxt"):
+    for path in files.with_suffix(".txt", ".pbtxt"):
         if not is_label_list(files, path):
             continue
         parse = _PARSERS[path.name.lower()]
         try:
-            names = {class_name(name).strip() for _, line in lines(path) for name in parse(line)}
+            names = {
+                class_name(name).strip() for _, line in read_lines(path) for name in parse(line)
+            }
         except UserError as error:
             log.warning("left out a list of classes, as %s", error)
             continue

@@ -5,97 +5,130 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from jaxinc.config import parse_yaml
-from jaxinc.data.boxed.annotations import Annotation, AnnotationSet, Row
-from jaxinc.data.boxed.files import IMAGE_BYTES, SET_BYTES, Files, content, lines, start, stem
-from jaxinc.data.boxed.kitti import kitti_files
-from jaxinc.data.folders import left_out
+from jaxinc.data.boxed.annotations import Annotation, AnnotationSet, RawBox
+from jaxinc.data.boxed.files import (
+    IMAGE_BYTES,
+    SET_BYTES,
+    FileIndex,
+    content,
+    read_head,
+    read_lines,
+    stem,
+)
+from jaxinc.data.boxed.kitti import find_kitti_files
+from jaxinc.data.folders import warn_left_out
 from jaxinc.data.images import FileImage
 from jaxinc.data.records import class_name, split_role
 from jaxinc.errors import UserError
 
 
-def read_yolo(files: Files) -> AnnotationSet:
-    texts = files.named(".txt")
+def read_yolo(files: FileIndex) -> AnnotationSet:
+    """Read the YOLO label files among `files`. Their names are the declared classes."""
+    texts = files.with_suffix(".txt")
     paths = [path for path in texts if stem(path) in files.images]
-    if not paths or kitti_files(files):
+    if not paths or find_kitti_files(files):
         return AnnotationSet({})
-    described = _described(files)
-    names = _names(files, described)
+    configs = _read_configs(files)
+    names = _read_class_names(files, configs)
     if names is None:
-        numbers = re.compile(rb"\W*\d+( +0?\.\d+){4}\s")
-        if not any("labels" in files.folders(p) or numbers.match(start(p) + b" ") for p in paths):
+        label_line = re.compile(rb"\W*\d+( +0?\.\d+){4}\s")
+        if not any(
+            "labels" in files.folders(p) or label_line.match(read_head(p) + b" ") for p in paths
+        ):
             return AnnotationSet({})  # captions or notes
         raise UserError(f"{files.root} has YOLO labels without names: add data.yaml or classes.txt")
     annotations = [
         Annotation(
-            FileImage(files.image_for(path)),
+            FileImage(files.find_image(path)),
             str(path),
-            [_row(line.split(), names, f"{path}, line {number},") for number, line in lines(path)],
+            [
+                _parse_box(line.split(), names, f"{path}, line {number},")
+                for number, line in read_lines(path)
+            ],
             relative=True,
         )
         for path in paths
     ]
-    annotations += [Annotation(FileImage(p), str(p), []) for p in files.unannotated(annotations)]
+    annotations += [
+        Annotation(FileImage(p), str(p), []) for p in files.find_unannotated(annotations)
+    ]
     lists = [path for path in texts if split_role(path.stem) and path not in paths]
-    splits = files.divide(annotations, dict.fromkeys(lists, files.root))
+    splits = files.assign_splits(annotations, dict.fromkeys(lists, files.root))
     if len(splits) <= 1:
-        splits = _declared(files, next(iter(described.values()), {}), annotations) or splits
+        splits = _read_config_splits(files, next(iter(configs.values()), {}), annotations) or splits
     return AnnotationSet(splits, names.values())
 
 
-def _described(files: Files) -> dict[Path, dict[str, Any]]:
-    """Ultralytics' `data.yaml`, under any name."""
-    paths = files.named(".yaml", ".yml")
+def _read_configs(files: FileIndex) -> dict[Path, dict[str, Any]]:
+    """Parse each YAML file that has `names`, as Ultralytics' `data.yaml` does."""
+    paths = files.with_suffix(".yaml", ".yml")
     parsed = {path: parse_yaml(content(path, IMAGE_BYTES), str(path)) for path in paths}
-    return {path: one for path, one in parsed.items() if isinstance(one, dict) and "names" in one}
+    return {
+        path: config
+        for path, config in parsed.items()
+        if isinstance(config, dict) and "names" in config
+    }
 
 
-def _declared(
-    files: Files, described: dict[str, Any], annotations: list[Annotation]
+def _read_config_splits(
+    files: FileIndex, config: dict[str, Any], annotations: list[Annotation]
 ) -> dict[str, list[Annotation]]:
-    """The splits of a `data.yaml`, for folders and lists that are not named after them.
+    """Read the splits of a `data.yaml`, for folders and lists that are not named after them.
 
     Its paths are often another machine's, so only their ends are compared with those found here.
     """
-    holders: dict[Path, list[Annotation]] = {}
+    by_folder: dict[Path, list[Annotation]] = {}
     for annotation in annotations:
         for folder in Path(annotation.image.name).relative_to(files.root).parents:
-            holders.setdefault(folder, []).append(annotation)
-    places = [*holders, *(path.relative_to(files.root) for path in files.named(".txt"))]
+            by_folder.setdefault(folder, []).append(annotation)
+    known_paths = [
+        *by_folder,
+        *(path.relative_to(files.root) for path in files.with_suffix(".txt")),
+    ]
 
-    def named_by(entry: str) -> list[Annotation]:
+    def find_annotations(entry: str) -> list[Annotation]:
         parts = PureWindowsPath(entry.strip()).parts
         ends = (Path(*parts[index:]) for index in range(len(parts)))
-        place = next((end for end in ends if end in places), None)
-        if place is None or place in holders:
-            return holders[place] if place else []
+        place = next((end for end in ends if end in known_paths), None)
+        if place is None or place in by_folder:
+            return by_folder[place] if place else []
         listed = {
-            PureWindowsPath(line).parts[-2:] for _, line in lines(files.root / place, SET_BYTES)
+            PureWindowsPath(line).parts[-2:]
+            for _, line in read_lines(files.root / place, SET_BYTES)
         }
-        tails = ((one, Path(one.image.name).parts[-2:]) for one in annotations)
-        return [one for one, tail in tails if tail in listed or tail[1:] in listed]
+        tails = ((annotation, Path(annotation.image.name).parts[-2:]) for annotation in annotations)
+        return [annotation for annotation, tail in tails if tail in listed or tail[1:] in listed]
 
     splits = {}
     for name in "train", "val", "test":
-        entries = described.get(name) or []
+        entries = config.get(name) or []
         entries = entries if isinstance(entries, list) else [entries]
         splits[name] = [
-            one for entry in entries if isinstance(entry, str) for one in named_by(entry)
+            annotation
+            for entry in entries
+            if isinstance(entry, str)
+            for annotation in find_annotations(entry)
         ]
     if not (splits["train"] and splits["val"]) or splits["train"] == splits["val"]:
         return {}  # one folder given for both has no splits: scoring on it would be a leak
-    taken = {one.image.name for split in splits.values() for one in split}
-    spare = [Path(one.image.name) for one in annotations if one.image.name not in taken]
-    left_out(spare, "image", "in no split")
+    used = {annotation.image.name for split in splits.values() for annotation in split}
+    unused = [
+        Path(annotation.image.name)
+        for annotation in annotations
+        if annotation.image.name not in used
+    ]
+    warn_left_out(unused, "image", "in no split")
     return {name: split for name, split in splits.items() if split}
 
 
-def _names(files: Files, described: dict[Path, dict[str, Any]]) -> dict[str, str] | None:
-    """Each class's name, by its number as text."""
-    listed: dict[Path, Any] = {path: one["names"] for path, one in described.items()}
-    for path in files.named(".names", ".labels", ".txt"):
+def _read_class_names(
+    files: FileIndex, configs: dict[Path, dict[str, Any]]
+) -> dict[str, str] | None:
+    """Map each class number, as text, to its name. Return None if no file lists the names."""
+    listed: dict[Path, Any] = {path: config["names"] for path, config in configs.items()}
+    for path in files.with_suffix(".names", ".labels", ".txt"):
         if path.suffix.lower() != ".txt" or path.name == "classes.txt":
-            listed[path] = [line for _, line in lines(path)]
+            listed[path] = [line for _, line in read_lines(path)]
     tables: dict[Path, dict[str, str]] = {}
     for path, names in listed.items():
         if isinstance(names, list | dict):
@@ -110,7 +143,7 @@ def _names(files: Files, described: dict[Path, dict[str, Any]]) -> dict[str, str
     return tables[first] if first else None
 
 
-def _row(fields: list[str], names: dict[str, str], where: str) -> Row:
+def _parse_box(fields: list[str], names: dict[str, str], where: str) -> RawBox:
     try:
         number, *values = map(float, fields)
         if len(values) == 4:
@@ -121,9 +154,9 @@ def _row(fields: list[str], names: dict[str, str], where: str) -> Row:
         else:
             raise ValueError
     except ValueError:
-        raise UserError(f"{where} is not `class x y width height`: mend it") from None
+        raise UserError(f"{where} is not `class x y width height`: fix it") from None
     if max(values) > 1.5:
         raise UserError(f"{where} seems to be in pixels: give fractions of the image's sides")
     if (key := f"{number:g}") not in names:
         raise UserError(f"{where} has class {key}, which has no name: add it to the names")
-    return Row(names[key], box)
+    return RawBox(names[key], box)

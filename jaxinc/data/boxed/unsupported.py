@@ -1,11 +1,11 @@
-"""Annotations that are not read. Without this check their images could pass for class folders."""
+"""Recognise unsupported annotation formats, whose images could pass for class folders."""
 
 import re
 
-from jaxinc.data.boxed.files import Files, start
+from jaxinc.data.boxed.files import FileIndex, read_head
 from jaxinc.errors import UserError
 
-_SIGNS = {
+_SIGNATURES = {
     "LabelMe": (".json", rb'"shapes"\s*:'),
     "CreateML": (".json", rb'"annotations"\s*:\s*\[\s*\{\s*"label"'),
     "CSV": (".csv", rb"(?i)\A[^\n]*x_?min"),
@@ -13,10 +13,11 @@ _SIGNS = {
 }
 
 
-def refuse_foreign(files: Files) -> None:
-    for name, (suffix, sign) in _SIGNS.items():
-        for path in files.named(suffix)[:100]:
-            if re.search(sign, start(path)):
+def refuse_unsupported(files: FileIndex) -> None:
+    """Raise a `UserError` that names the format, if `files` has boxes in an unsupported one."""
+    for name, (suffix, signature) in _SIGNATURES.items():
+        for path in files.with_suffix(suffix)[:100]:
+            if re.search(signature, read_head(path)):
                 raise UserError(
                     f"{path} has boxes in the {name} format: export them as VOC, COCO or YOLO, "
                     "or move them away if the folders are classes"
