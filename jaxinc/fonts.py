@@ -1,4 +1,4 @@
-"""Fonts for users' names in pictures. Pillow's own has little beyond ASCII."""
+"""Fonts for class names in pictures. Pillow's default font has little beyond ASCII."""
 
 from functools import lru_cache
 
@@ -14,15 +14,16 @@ _FAMILIES = (
 
 
 def families() -> list[str]:
+    """Return the installed font families among the preferred ones, in order of preference."""
     installed = fontManager.get_font_names()
     return [name for name in _FAMILIES if name in installed]
 
 
 @lru_cache(maxsize=256)
 def font_for(text: str, size: int) -> PIL.ImageFont.FreeTypeFont:
-    """The first of those that have the most of its letters."""
+    """Load the first of `families()` that covers the most of `text`, at `size` pixels."""
 
-    def letters(path: str) -> int:
+    def count_glyphs(path: str) -> int:
         return sum(bool(get_font(path).get_char_index(ord(letter))) for letter in text)
 
-    return PIL.ImageFont.truetype(max(map(findfont, families()), key=letters), size)
+    return PIL.ImageFont.truetype(max(map(findfont, families()), key=count_glyphs), size)

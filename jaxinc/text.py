@@ -4,18 +4,22 @@ import unicodedata
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+    """Format a count with its noun, such as `1 image` or `3 classes`."""
+    if count == 1:
+        return f"{count} {noun}"
+    return f"{count} {noun}es" if noun.endswith("s") else f"{count} {noun}s"
 
 
 def percent(fraction: float | None) -> str:
+    """Format a fraction as `55.4%`, and None as `undefined`."""
     return "undefined" if fraction is None else f"{fraction:.1%}"
 
 
 def points(mean: float | None, deviation: float | None) -> str:
-    """Fractions in percent, as `55.4 ± 1.2`, without what is undefined."""
+    """Format two fractions in percent as `55.4 ± 1.2`, omitting either if it is None."""
     return " ± ".join(f"{100 * value:.1f}" for value in (mean, deviation) if value is not None)
 
 
 def printable(text: str) -> str:
-    """One line that cannot steer a terminal: control characters and stray bytes are escaped."""
+    """Escape control characters and undecodable bytes, so that `text` prints as one safe line."""
     return "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") else c for c in text)

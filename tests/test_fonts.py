@@ -11,7 +11,7 @@ from jaxinc.reporting import figures
 
 
 def chart(name):
-    return figures.heat_map([name], ["1"], np.ones((1, 1)), "step", "%").png
+    return figures.plot_heat_map([name], ["1"], np.ones((1, 1)), "step", "%").png
 
 
 def label(name):

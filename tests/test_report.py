@@ -224,8 +224,8 @@ def test_losses_are_shown_by_term_step_and_epoch_where_a_run_has_any(
     first |= {"losses": {"classification": 1.0}, "epoch_losses": {"classification": [3, 2, 1.0]}}
     second["losses"] = {"classification": 0.5, "stage2/$x$ <b>": None, "=last only": -4.0}
     second["epoch_losses"] = {"classification": [0.5], "stage2/$x$ <b>": [7, float("inf"), None]}
-    drawn, save = [], figures._saved
-    monkeypatch.setattr(figures, "_saved", lambda figure: drawn.append(figure) or save(figure))
+    drawn, save = [], figures._render
+    monkeypatch.setattr(figures, "_render", lambda figure: drawn.append(figure) or save(figure))
     write_report([trained, frozen], tmp_path / "a.html")
 
     assert rows(tmp_path / "a-files/1-losses.csv") == [

@@ -12,12 +12,21 @@ Matrix = Sequence[Sequence[float | None]]
 
 
 def per_class_accuracy(truth: Sequence[str], predicted: Sequence[str | None]) -> dict[str, float]:
+    """Compute the fraction of each class's images that are labelled correctly.
+
+    Args:
+        truth: The true class of each image, [n].
+        predicted: The predicted class of each image, [n]. None counts as wrong.
+
+    Returns:
+        The accuracy of each class in `truth`, sorted by name.
+    """
     hits = Counter(t for t, p in zip(truth, predicted, strict=True) if t == p)
     return {name: hits[name] / count for name, count in sorted(Counter(truth).items())}
 
 
 def confusions(truth: Sequence[str], predicted: Sequence[str]) -> dict[str, dict[str, int]]:
-    """For each true class, how many of its images got each label."""
+    """Count `truth` [n] against `predicted` [n], as true class → predicted class → images."""
     counts: dict[str, dict[str, int]] = {}
     for (name, label), count in Counter(zip(truth, predicted, strict=True)).items():
         counts.setdefault(name, {})[label] = count
@@ -25,6 +34,7 @@ def confusions(truth: Sequence[str], predicted: Sequence[str]) -> dict[str, dict
 
 
 def mean(values: Iterable[float | None]) -> float | None:
+    """Return the mean of the values that are not None, or None if there are none."""
     defined = [value for value in values if value is not None]
     return fmean(defined) if defined else None
 
@@ -63,7 +73,15 @@ def summarise(matrix: Matrix) -> dict[str, float | None]:
 
 
 def forgetting_matrix(matrix: Matrix) -> list[list[float | None]]:
-    """What each column lost in each step. Its entries add up to its first score less its last."""
+    """Compute the score that each column lost in each step.
+
+    Args:
+        matrix: Scores [steps, columns], with at least one step.
+
+    Returns:
+        The previous step's score minus this step's, [steps, columns], None where either is
+        missing. A column's entries add up to its first score minus its last.
+    """
     earlier = [[None] * len(matrix[0]), *matrix[:-1]]
     return [
         [None if a is None or b is None else a - b for a, b in zip(before, now, strict=True)]

@@ -7,10 +7,17 @@ import scipy
 
 
 def match_labels(truth: Sequence[str], predicted: Sequence[str]) -> dict[str, str]:
-    """The true class of each of the learner's labels, by maximum-weight bipartite matching.
+    """Match a learner's own labels to the true classes, by maximum-weight bipartite matching.
 
-    An edge weighs as many as the test images of that class that got that label. Labels that are
-    left over are missing from the result, and a class that is left over scores 0.
+    An edge's weight is the number of test images of that class that got that label.
+
+    Args:
+        truth: The true class of each test image, [n].
+        predicted: The learner's label for each, [n].
+
+    Returns:
+        The true class of each matched label. Unmatched labels are omitted, so their images count
+        as wrong.
     """
     classes, rows = np.unique(truth, return_inverse=True)
     labels, columns = np.unique(predicted, return_inverse=True)

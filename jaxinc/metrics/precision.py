@@ -11,7 +11,7 @@ APKind = Literal["all-point", "11-point", "coco"]
 
 
 class Truth(Protocol):
-    """An image's true boxes, as `BoxedImage` describes them."""
+    """An image's ground truth, with the fields of `BoxedImage`."""
 
     @property
     def boxes(self) -> np.ndarray: ...
@@ -26,20 +26,29 @@ class Truth(Protocol):
 
 
 class ScoredBoxes(NamedTuple):
-    """An image's detections."""
+    """An image's detections: a box, a class name and a score for each."""
 
-    boxes: np.ndarray  # [n, 4]
-    labels: Sequence[str]
-    scores: np.ndarray
+    boxes: np.ndarray  # [n, 4], as [x1, y1, x2, y2] in the image's pixels
+    labels: Sequence[str]  # [n]
+    scores: np.ndarray  # [n]
 
 
 def overlaps(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each pair [n, m]: the IoU, and the share of the first box that the second covers."""
+    """Compute the pairwise overlaps of two sets of boxes.
+
+    Args:
+        first: Boxes [n, 4], as [x1, y1, x2, y2].
+        second: Boxes [m, 4], likewise.
+
+    Returns:
+        The IoU [n, m], and the intersection over the first box's area [n, m].
+    """
     a, b = first[:, None], second[None]
     sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
-    shared = sides.clip(0).prod(-1)
-    own, other = ((box[..., 2:] - box[..., :2]).prod(-1) for box in (a, b))
-    return shared / (own + other - shared).clip(1e-12), shared / own.clip(1e-12)
+    intersection = sides.clip(0).prod(-1)
+    first_area, second_area = ((box[..., 2:] - box[..., :2]).prod(-1) for box in (a, b))
+    union = first_area + second_area - intersection
+    return intersection / union.clip(1e-12), intersection / first_area.clip(1e-12)
 
 
 def average_precisions(
@@ -49,73 +58,106 @@ def average_precisions(
     kind: APKind,
     iou: float = 0.5,
 ) -> dict[str, float]:
-    """The AP of each of `classes` that has a box to find. COCO's is over its own ten IoUs."""
+    """Compute each class's average precision (AP).
+
+    Args:
+        truths: The ground truth of each image.
+        found: The detections in each image, in the same order.
+        classes: The classes to score.
+        kind: `all-point` (VOC from 2010), `11-point` (VOC 2007), or `coco`, which averages over
+            the IoU thresholds from 0.5 to 0.95.
+        iou: The IoU that a true positive needs. `coco` does not use it.
+
+    Returns:
+        The AP, from 0 to 1, of each of `classes` that has a box that is not ignored.
+    """
     if kind == "coco":
         precision = coco_evaluation(truths, found, classes).eval["precision"][..., 0, -1]
         means = zip(classes, precision.mean((0, 1)), strict=True)
         return {name: float(value) for name, value in means if value >= 0}
     outcomes: dict[str, list[tuple[float, bool]]] = {name: [] for name in classes}
-    wanted = dict.fromkeys(classes, 0)
+    num_objects = dict.fromkeys(classes, 0)
     for truth, detections in zip(truths, found, strict=True):
-        for name, score, hit in _judge(truth, detections, iou):
-            outcomes.get(name, []).append((score, hit))
+        for name, score, true_positive in _match_detections(truth, detections, iou):
+            outcomes.get(name, []).append((score, true_positive))
         for name, ignored in zip(truth.labels, truth.difficult | truth.crowd, strict=True):
-            if name in wanted and not ignored:
-                wanted[name] += 1
-    return {name: _area(outcomes[name], wanted[name], kind) for name in classes if wanted[name]}
+            if name in num_objects and not ignored:
+                num_objects[name] += 1
+    return {
+        name: _integrate_precision(outcomes[name], num_objects[name], kind)
+        for name in classes
+        if num_objects[name]
+    }
 
 
-def _judge(truth: Truth, found: ScoredBoxes, threshold: float) -> list[tuple[str, float, bool]]:
-    """Each detection that is not ignored, and whether it is the best to find its object."""
+def _match_detections(
+    truth: Truth, found: ScoredBoxes, threshold: float
+) -> list[tuple[str, float, bool]]:
+    """Match greedily by score. Return (label, score, true positive) unless ignored."""
     ious, covered = overlaps(found.boxes, truth.boxes)
     labels = np.array(truth.labels, str)
-    taken: set[int] = set()
-    judged = []
+    matched: set[int] = set()
+    outcomes = []
     for row in np.argsort(-found.scores, kind="stable"):
-        same = labels == found.labels[row]
-        fits = ious[row] * (same & ~truth.crowd)
-        best = int(fits.argmax()) if fits.max(initial=0) >= threshold else None
+        same_class = labels == found.labels[row]
+        candidate_ious = np.where(same_class & ~truth.crowd, ious[row], 0)
+        best = int(candidate_ious.argmax()) if candidate_ious.max(initial=0) >= threshold else None
         if best is not None and truth.difficult[best]:
             continue
-        hit = best is not None and best not in taken
+        true_positive = best is not None and best not in matched
         if best is not None:
-            taken.add(best)
-        if hit or not (covered[row] >= threshold)[truth.crowd & (same | (labels == ""))].any():
-            judged.append((found.labels[row], float(found.scores[row]), hit))
-    return judged
+            matched.add(best)
+        crowds = truth.crowd & (same_class | (labels == ""))
+        if true_positive or not (covered[row, crowds] >= threshold).any():
+            outcomes.append((found.labels[row], float(found.scores[row]), true_positive))
+    return outcomes
 
 
-def _area(outcomes: list[tuple[float, bool]], wanted: int, kind: APKind) -> float:
-    hits = np.array([hit for _, hit in sorted(outcomes, key=lambda pair: -pair[0])], bool)
-    found = hits.cumsum()
+def _integrate_precision(
+    outcomes: list[tuple[float, bool]], num_objects: int, kind: APKind
+) -> float:
+    true_positives = np.array(
+        [true_positive for _, true_positive in sorted(outcomes, key=lambda pair: -pair[0])], bool
+    )
+    counts = true_positives.cumsum()
     # The best precision at this recall or a higher one.
-    precision = np.maximum.accumulate((found / np.arange(1, len(hits) + 1))[::-1])[::-1]
+    precision = np.maximum.accumulate((counts / np.arange(1, len(true_positives) + 1))[::-1])[::-1]
     if kind == "all-point":
-        return float(precision[hits].sum() / wanted)
-    return float(np.mean([precision[10 * found >= t * wanted].max(initial=0) for t in range(11)]))
+        return float(precision[true_positives].sum() / num_objects)
+    # Recall is compared with 0, 0.1, ..., 1 in integers, which is exact.
+    samples = [
+        precision[10 * counts >= tenths * num_objects].max(initial=0) for tenths in range(11)
+    ]
+    return float(np.mean(samples))
 
 
 def coco_evaluation(
     truths: Sequence[Truth], found: Sequence[ScoredBoxes], classes: Sequence[str]
 ) -> Any:
-    """pycocotools' finished evaluator, whose `stats` are COCO's twelve numbers."""
+    """Run pycocotools' box evaluation, with the first arguments of `average_precisions`.
+
+    Returns:
+        The finished `COCOeval`, whose `stats` are COCO's twelve summary numbers.
+    """
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
-    numbers = {name: [number] for number, name in enumerate(classes)}
-    numbers[""] = list(range(len(classes)))
+    category_ids = {name: [number] for number, name in enumerate(classes)}
+    category_ids[""] = list(range(len(classes)))
 
-    def index(images: Sequence[Truth | ScoredBoxes], extras: Sequence[Any]) -> Any:
+    def build_coco(images: Sequence[Truth | ScoredBoxes], extras: Sequence[Any]) -> Any:
         rows = [
             {"image_id": image, "category_id": number, "bbox": [x1, y1, x2 - x1, y2 - y1]} | extra
-            for image, (boxed, more) in enumerate(zip(images, extras, strict=True))
-            for (x1, y1, x2, y2), name, extra in zip(boxed.boxes, boxed.labels, more, strict=True)
-            for number in numbers.get(name, [])
+            for image, (boxed, image_extras) in enumerate(zip(images, extras, strict=True))
+            for (x1, y1, x2, y2), name, extra in zip(
+                boxed.boxes, boxed.labels, image_extras, strict=True
+            )
+            for number in category_ids.get(name, [])
         ]
         coco = COCO()
         coco.dataset = {
             "images": [{"id": image} for image in range(len(images))],
-            "categories": [{"id": number} for number in numbers[""]],
+            "categories": [{"id": number} for number in category_ids[""]],
             "annotations": [
                 {"id": number, "iscrowd": 0, "area": row["bbox"][2] * row["bbox"][3]} | row
                 for number, row in enumerate(rows, 1)
@@ -134,7 +176,7 @@ def coco_evaluation(
     ]
     scores = [[{"score": score} for score in detections.scores] for detections in found]
     with contextlib.redirect_stdout(io.StringIO()):
-        evaluator = COCOeval(index(truths, flags), index(found, scores), "bbox")
+        evaluator = COCOeval(build_coco(truths, flags), build_coco(found, scores), "bbox")
         evaluator.evaluate()
         evaluator.accumulate()
         evaluator.summarize()

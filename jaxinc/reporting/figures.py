@@ -1,4 +1,4 @@
-"""The report's charts. The page takes SVG, in which the browser sets the text in any script."""
+"""The report's charts. The page embeds SVG, so that the browser renders text in any script."""
 
 import io
 import math
@@ -26,79 +26,94 @@ _STYLE = {
     "axes.spines.right": False,
     "legend.frameon": False,
 }
-_MOST_NAMES, _MOST_NUMBERS = 40, 12  # along one side of a heat map
+_MAX_NAMES, _MAX_NUMBERS = 40, 12  # along one side of a heat map
 
 
 class Chart(NamedTuple):
+    """One figure, encoded in both formats."""
+
     png: bytes
     svg: bytes
 
 
 @contextmanager
-def _styled() -> Iterator[None]:
+def _use_style() -> Iterator[None]:
     fonts = {"font.family": [*families(), "sans-serif"]}
     with matplotlib.style.context(["default", _STYLE, fonts]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         yield
 
 
-def _saved(figure: Figure) -> Chart:
+def _render(figure: Figure) -> Chart:
     png, svg = io.BytesIO(), io.BytesIO()
     figure.savefig(png, format="png", dpi=130)
-    figure.set_layout_engine("none")  # once is enough
+    figure.set_layout_engine("none")  # reuse the layout from the first save
     figure.savefig(svg, format="svg", metadata={"Date": None})
     return Chart(png.getvalue(), svg.getvalue())
 
 
-def _short(name: str, most: int = 24) -> str:
-    return printable(name if len(name) <= most else f"{name[: most - 1]}…")
+def _truncate(name: str, max_length: int = 24) -> str:
+    return printable(name if len(name) <= max_length else f"{name[: max_length - 1]}…")
 
 
-def _columns(points: Sequence[Spread | None]) -> np.ndarray:
-    """Means and deviations, with NaN for what is undefined."""
+def _to_array(points: Sequence[Spread | None]) -> np.ndarray:
+    """Stack means and deviations as [2, n], with NaN for what is undefined."""
     return np.array([point or (None, None) for point in points], float).T
 
 
-@_styled()
-def curves(groups: Sequence[Group], score: str, unit: str) -> Chart:
-    """The score after each step, over the count of objects seen where the runs have one."""
+@_use_style()
+def plot_curves(groups: Sequence[Group], score: str, unit: str) -> Chart:
+    """Plot each group's score after each step, above the number of classes seen if it is known.
+
+    Args:
+        groups: The groups of runs. Each gets a line, with a band of one standard deviation.
+        score: The score's name, for the y axis.
+        unit: What a step is called, for the x axis.
+    """
     metric = groups[0].first.results["metric"]
-    total = max(len(group.first.results["steps"]) for group in groups)
-    counted = total > 1 and any(group.by_step("unique_seen")[0] for group in groups)
-    figure = Figure((8, 3.6 + 1.3 * counted + 0.1 * len(groups)), layout="constrained")
-    heights = [3, 1][: 1 + counted]
+    num_steps = max(len(group.first.results["steps"]) for group in groups)
+    show_counts = num_steps > 1 and any(group.aggregate_steps("unique_seen")[0] for group in groups)
+    inches, heights = (4.9, [3, 1]) if show_counts else (3.6, [3])
+    figure = Figure((8, inches + 0.1 * len(groups)), layout="constrained")
     panels = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
-    above, below, lines, names = panels[0], panels[-1], [], []
+    score_axes, count_axes, lines, names = panels[0], panels[-1], [], []
     for index, group in enumerate(groups):
-        results, name = group.first.results, _short(group.name, 90)
-        style: dict[str, Any] = {"color": f"C{index}", "linestyle": ("-", "-.")[index // 10 % 2]}
-        mean, deviation = 100 * _columns(group.by_step(metric))
+        results, name = group.first.results, _truncate(group.name, 90)
+        linestyle = "-" if index % 20 < 10 else "-."  # the colours repeat after ten groups
+        style: dict[str, Any] = {"color": f"C{index}", "linestyle": linestyle}
+        mean, deviation = 100 * _to_array(group.aggregate_steps(metric))
         steps = np.arange(1, len(mean) + 1)
-        if total > 1 and results["planned_steps"] == 1:  # the batch learner: a level to reach
-            steps, style["linestyle"], name = np.array([1, total]), "--", f"{name}: all at once"
+        if num_steps > 1 and results["planned_steps"] == 1:  # joint training: a level line
+            steps, style["linestyle"], name = np.array([1, num_steps]), "--", f"{name}: all at once"
             mean, deviation = mean.repeat(2), deviation.repeat(2)
         else:
-            style |= {"marker": "o" if total <= 30 else None, "markersize": 3}
-            if counted:
-                below.plot(steps, _columns(group.by_step("unique_seen"))[0], color="0.4")
+            style |= {"marker": "o" if num_steps <= 30 else None, "markersize": 3}
+            if show_counts:
+                count_axes.plot(
+                    steps, _to_array(group.aggregate_steps("unique_seen"))[0], color="0.4"
+                )
             if "matching" in results:
-                below.plot(steps, _columns(group.by_step("learner_count"))[0], ":", c=f"C{index}")
-        lines += above.plot(steps, mean, clip_on=False, **style)
+                count_axes.plot(
+                    steps, _to_array(group.aggregate_steps("learner_count"))[0], ":", c=f"C{index}"
+                )
+        lines += score_axes.plot(steps, mean, clip_on=False, **style)
         names.append(name)
-        above.fill_between(steps, mean - deviation, mean + deviation, fc=f"C{index}", alpha=0.15)
-    above.set(ylabel=f"{score}, %", ylim=(0, 100))
-    above.grid(axis="y", color="0.9")
-    below.set_xlabel(unit)
-    below.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    if counted:
-        below.set(ylabel="unique seen", ylim=(0, None))
-        below.yaxis.set_major_locator(MaxNLocator(3, integer=True))
-    across = min(max(90 // (max(map(len, names)) + 8), 1), 4)
-    figure.legend(lines, names, loc="outside lower center", ncols=across)
-    return _saved(figure)
+        score_axes.fill_between(
+            steps, mean - deviation, mean + deviation, fc=f"C{index}", alpha=0.15
+        )
+    score_axes.set(ylabel=f"{score}, %", ylim=(0, 100))
+    score_axes.grid(axis="y", color="0.9")
+    count_axes.set_xlabel(unit)
+    count_axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if show_counts:
+        count_axes.set(ylabel="unique seen", ylim=(0, None))
+        count_axes.yaxis.set_major_locator(MaxNLocator(3, integer=True))
+    legend_columns = min(max(90 // (max(map(len, names)) + 8), 1), 4)
+    figure.legend(lines, names, loc="outside lower center", ncols=legend_columns)
+    return _render(figure)
 
 
-@_styled()
+@_use_style()
 def plot_losses(losses: Losses, num_steps: int) -> Chart:
     """Plot each loss term on axes of its own, since their scales differ.
 
@@ -128,37 +143,46 @@ def plot_losses(losses: Losses, num_steps: int) -> Chart:
         axes.grid(axis="y", color="0.9")
     figure.supxlabel("step, with its epochs from left to right", size=9)
     figure.supylabel("mean loss", size=9)
-    return _saved(figure)
+    return _render(figure)
 
 
-@_styled()
-def heat_map(
+@_use_style()
+def plot_heat_map(
     rows: Sequence[str],
     columns: Sequence[str],
-    shares: np.ndarray,
-    across: str,
-    scale: str,
+    fractions: np.ndarray,
+    xlabel: str,
+    unit_label: str,
     signed: bool = False,
 ) -> Chart:
-    """`shares` [rows, columns] in percent, blank where they are NaN."""
-    values = 100 * shares
+    """Plot a matrix of fractions in percent.
+
+    Args:
+        rows: The name of each row.
+        columns: The name of each column.
+        fractions: [rows, columns]. A NaN cell is grey.
+        xlabel: The label of the x axis.
+        unit_label: The label of the colour bar.
+        signed: Whether to centre a diverging scale on 0, in place of one from 0 to 100.
+    """
+    values = 100 * fractions
     figure = Figure((5.4, np.clip(1.6 + 0.22 * len(rows), 2.4, 6.5)), layout="constrained")
     axes = figure.subplots()
     high = np.nanmax(abs(values), initial=10) if signed else 100
     colours, low = ("RdBu_r", -high) if signed else ("Blues", 0)
     image = axes.imshow(values, colours, aspect="auto", interpolation="none", vmin=low, vmax=high)
-    figure.colorbar(image, label=scale)
+    figure.colorbar(image, label=unit_label)
     for axis, names in (axes.yaxis, rows), (axes.xaxis, columns):
         numbered = all(len(name) <= 4 for name in names)
-        every = -(-len(names) // (_MOST_NUMBERS if numbered else _MOST_NAMES))
-        labels = [_short(name) for name in names[::every]]
-        turn = 90 if axis is axes.xaxis and not numbered else 0
-        axis.set_ticks(range(0, len(names), every), labels, rotation=turn)
-    axes.set(xlabel=across, facecolor="0.85")
-    if max(values.shape) <= _MOST_NUMBERS:
+        stride = math.ceil(len(names) / (_MAX_NUMBERS if numbered else _MAX_NAMES))
+        labels = [_truncate(name) for name in names[::stride]]
+        rotation = 90 if axis is axes.xaxis and not numbered else 0
+        axis.set_ticks(range(0, len(names), stride), labels, rotation=rotation)
+    axes.set(xlabel=xlabel, facecolor="0.85")
+    if max(values.shape) <= _MAX_NUMBERS:
         for row, column in np.argwhere(np.isfinite(values)):
             value = values[row, column]
-            ink = "white" if abs(value) > 0.6 * high else "black"
+            colour = "white" if abs(value) > 0.6 * high else "black"
             text = f"{value:.{1 if len(columns) <= 6 else 0}f}"
-            axes.text(column, row, text, ha="center", va="center", color=ink, size=8)
-    return _saved(figure)
+            axes.text(column, row, text, ha="center", va="center", color=colour, size=8)
+    return _render(figure)

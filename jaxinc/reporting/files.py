@@ -13,26 +13,35 @@ _SIGNATURE = rb'<meta name="generator" content="jaxinc">'
 
 
 class Destination:
-    """It replaces or removes only what a report has written."""
+    """The files of a report: `NAME.html`, and the folder `NAME-files` beside it.
+
+    It replaces or removes only what a report has written.
+
+    Args:
+        page: The path of the HTML page.
+    """
 
     def __init__(self, page: Path) -> None:
         self.page, self.folder = page, page.with_name(f"{page.stem}-files")
 
-    def _listed(self) -> set[str]:
+    def _read_listing(self) -> set[str]:
         listing = self.folder / REPORT_LIST
         return set(json.loads(listing.read_bytes())) if listing.exists() else set()
 
     def written(self) -> bool:
+        """Return whether the page exists and was written by jaxinc."""
         return is_ours(self.page, _SIGNATURE)
 
     def check(self) -> None:
+        """Raise a `UserError` if the page or the folder exists and is not a report's."""
         require_ours(self.page, _SIGNATURE, "report")
         if not (self.folder / REPORT_LIST).exists() and any(self.folder.glob("[!.]*")):
             raise UserError(f"{self.folder} exists and is not a report's: choose another name")
 
     def write(self, page: str, files: Mapping[str, bytes]) -> None:
+        """Replace any earlier report by the HTML `page` and `files`, given by file name."""
         self.check()
-        for name in files.keys() - self._listed():
+        for name in files.keys() - self._read_listing():
             if (self.folder / name).exists():
                 raise UserError(f"{self.folder / name} is not the report's: move it away")
         self.remove()
@@ -42,9 +51,10 @@ class Destination:
         write_bytes(self.page, page.encode())
 
     def remove(self) -> None:
+        """Delete the report's own files, and its folder if that leaves it empty."""
         if self.written():
             self.page.unlink()
-        listed = self._listed()
+        listed = self._read_listing()
         for path in self.folder.glob("*"):
             if path.name in listed:
                 path.unlink()

@@ -1,4 +1,4 @@
-"""Runs that differ only by seed, and names that tell such groups apart."""
+"""Group runs that differ only by seed, and name the groups by what differs between them."""
 
 import json
 from collections import Counter
@@ -13,11 +13,14 @@ Losses = dict[str, dict[int, dict[int | None, float | None]]]  # by term, step a
 
 
 class Spread(NamedTuple):
+    """The mean and standard deviation of a score over seeds."""
+
     mean: float
     deviation: float | None  # the sample's; None for one seed
 
 
-def spread(values: Sequence[float | None]) -> Spread | None:
+def compute_spread(values: Sequence[float | None]) -> Spread | None:
+    """Summarise the values that are not None. Return None if there are none."""
     if not (defined := [value for value in values if value is not None]):
         return None
     return Spread(fmean(defined), stdev(defined) if len(defined) > 1 else None)
@@ -25,16 +28,19 @@ def spread(values: Sequence[float | None]) -> Spread | None:
 
 @dataclass(frozen=True)
 class Run:
+    """A run's folder, and the contents of its results.json."""
+
     folder: Path
     results: Mapping[str, Any]
 
     @property
     def seed(self) -> int:
+        """The run's seed."""
         return self.results["settings"]["seed"]
 
     @property
     def configuration(self) -> dict[str, Any]:
-        """All that the seed does not decide, under the keys that users type."""
+        """The method, data and settings without the seed, under the keys that users type."""
         results, source = self.results, self.results.get("source", {})
         stream = {f"stream.{key}": value for key, value in results.get("stream", {}).items()}
         return {
@@ -72,66 +78,81 @@ class Run:
 
     @property
     def unfinished(self) -> str:
+        """Its progress, such as "2 of 5 steps", or "" if it has finished."""
         done, planned = len(self.results["steps"]), self.results["planned_steps"]
         return f"{done} of {planned} steps" if done < planned else ""
 
 
 @dataclass(frozen=True)
 class Group:
+    """Runs that differ only by seed, and the name that the report gives them."""
+
     name: str
-    runs: list[Run]  # by seed
+    runs: list[Run]  # sorted by seed
 
     @property
     def first(self) -> Run:
+        """The run with the lowest seed."""
         return self.runs[0]
 
-    def over_seeds(self, key: str) -> Spread | None:
-        return spread([run.results.get(key) for run in self.runs])
+    def aggregate(self, key: str) -> Spread | None:
+        """Summarise the result `key` over the seeds."""
+        return compute_spread([run.results.get(key) for run in self.runs])
 
-    def on_task(self, task: str) -> Spread | None:
-        return spread([run.results.get("tasks", {}).get(task) for run in self.runs])
+    def aggregate_task(self, task: str) -> Spread | None:
+        """Summarise the last score on a task or data set over the seeds."""
+        return compute_spread([run.results.get("tasks", {}).get(task) for run in self.runs])
 
-    def by_step(self, key: str) -> list[Spread | None]:
+    def aggregate_steps(self, key: str) -> list[Spread | None]:
+        """Summarise `key` of each step's record over the seeds."""
         steps = zip(*(run.results["steps"] for run in self.runs), strict=True)
-        return [spread([record.get(key) for record in records]) for records in steps]
+        return [compute_spread([record.get(key) for record in records]) for records in steps]
 
 
 def format_value(value: Any) -> str:
+    """Format a setting's value: text as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def grouped(runs: Sequence[Run]) -> list[Group]:
-    """A run that repeats a seed starts another group, or it would narrow the spread."""
-    alike: dict[tuple[str, int], list[Run]] = {}
+def group_runs(runs: Sequence[Run]) -> list[Group]:
+    """Group the runs that have the same configuration and number of finished steps.
+
+    A run that repeats a seed starts another group, because it would understate the deviation.
+    """
+    by_configuration: dict[tuple[str, int], list[Run]] = {}
     copies: Counter[tuple[str, int]] = Counter()
     for run in runs:
         key = json.dumps([run.configuration, len(run.results["steps"])], sort_keys=True)
-        alike.setdefault((key, copies[key, run.seed]), []).append(run)
+        by_configuration.setdefault((key, copies[key, run.seed]), []).append(run)
         copies[key, run.seed] += 1
-    groups = [sorted(members, key=lambda run: run.seed) for members in alike.values()]
-    return list(map(Group, _names([members[0] for members in groups]), groups))
+    groups = [sorted(members, key=lambda run: run.seed) for members in by_configuration.values()]
+    return list(map(Group, _name_groups([members[0] for members in groups]), groups))
 
 
-def _names(runs: Sequence[Run]) -> list[str]:
-    """The method, and whatever was varied within one method or concerns the data."""
+def _name_groups(runs: Sequence[Run]) -> list[str]:
+    """Name each group by its method, and by what differs within a method or in the data."""
     configurations, varied = [run.configuration for run in runs], set()
     for one, other in combinations(configurations, 2):
         different = {key for key in one.keys() & other.keys() if one[key] != other[key]}
         if one["method"] != other["method"]:
             different = {key for key in different if key.startswith(("data", "stream.", "scored"))}
-        varied |= different - {"data hash", "code", "scored on" if "data" in different else ""}
+        if "data" in different:
+            different.discard("scored on")  # it follows from the data
+        varied |= different - {"data hash", "code"}
 
-    def usual(key: str, value: Any) -> bool:
-        """What is unset goes without saying, and so does a switch that stands as in most."""
-        agreeing = sum(own.get(key) is value for own in configurations)
+    def is_unremarkable(key: str, value: Any) -> bool:
+        """Return whether a value is unset, or is a flag with the value that most groups have."""
+        agreeing = sum(configuration.get(key) is value for configuration in configurations)
         return value is None or (isinstance(value, bool) and 2 * agreeing > len(runs))
 
-    names, taken = [], Counter[str]()
-    for run, own in zip(runs, configurations, strict=True):
+    names, name_counts = [], Counter[str]()
+    for run, configuration in zip(runs, configurations, strict=True):
         facts = [
-            f"{k}={format_value(v)}" for k, v in own.items() if k in varied and not usual(k, v)
+            f"{key}={format_value(value)}"
+            for key, value in configuration.items()
+            if key in varied and not is_unremarkable(key, value)
         ]
-        name = ", ".join(filter(None, [own["method"], *facts, run.unfinished]))
-        taken[name] += 1
-        names.append(name if taken[name] == 1 else f"{name} ({taken[name]})")
+        name = ", ".join(filter(None, [configuration["method"], *facts, run.unfinished]))
+        name_counts[name] += 1
+        names.append(name if name_counts[name] == 1 else f"{name} ({name_counts[name]})")
     return names

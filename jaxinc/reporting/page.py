@@ -1,4 +1,4 @@
-"""One self-contained page from the results and pictures of runs. It needs no model and no data."""
+"""Build one self-contained HTML page from runs' results. It needs no model and no data."""
 
 import base64
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from jaxinc.drawing import illustration_file
 from jaxinc.errors import UserError
 from jaxinc.reporting import figures, tables
 from jaxinc.reporting.files import Destination
-from jaxinc.reporting.groups import Group, Run, Spread, grouped
+from jaxinc.reporting.groups import Group, Run, Spread, group_runs
 from jaxinc.text import points, printable
 
 _SCORE_NAMES = {"accuracy": "accuracy", "map": "mAP"}
@@ -23,13 +23,15 @@ _STEP_NAMES = {"class": "exposure", "task": "task", "data set": "data set"}  # b
 class Panel(NamedTuple):
     """A figure, and the table that it draws."""
 
-    name: str  # of their files
+    name: str  # the stem of their PNG and CSV files
     caption: str
     chart: figures.Chart
     table: tables.Table
 
 
 class Strip(NamedTuple):
+    """A run's saved `Illustration`, with the step that it is from and what that step taught."""
+
     shows: str
     of: str
     step: int
@@ -39,6 +41,8 @@ class Strip(NamedTuple):
 
 @dataclass(frozen=True)
 class Section:
+    """The part of the page for one group of runs."""
+
     group: Group
     panels: list[Panel]
     mistakes: tables.Table | None
@@ -55,20 +59,20 @@ def _build_score_panels(run: Run, prefix: str) -> list[Panel]:
         if name == "confusions":
             fractions /= fractions.sum(1, keepdims=True)
         row_names = [row[0] for row in table.rows]
-        chart = figures.heat_map(row_names, table.header[1:], fractions, xlabel, unit, signed)
+        chart = figures.plot_heat_map(row_names, table.header[1:], fractions, xlabel, unit, signed)
         return Panel(f"{prefix}-{name}", caption, chart, table)
 
     score, noun = _SCORE_NAMES[run.results["metric"]], run.column_noun
-    scores = tables.matrix(run, "matrix")
+    scores = tables.tabulate_matrix(run, "matrix")
     panels = [build("matrix", f"Each {noun}'s {score}", scores, "after step", f"{score}, %")]
     if "forgetting_matrix" in run.results and len(run.results["steps"]) > 1:
         caption, lost = (
             f"What each {noun} lost in each step",
-            tables.matrix(run, "forgetting_matrix"),
+            tables.tabulate_matrix(run, "forgetting_matrix"),
         )
         panels.append(build("forgetting", caption, lost, "step", f"points of {score}", signed=True))
     if run.results.get("confusions"):
-        caption, counts = "Confusions after the last step", tables.confusions(run)
+        caption, counts = "Confusions after the last step", tables.tabulate_confusions(run)
         if noun == "data set":
             caption += ", over all data sets"
         panels.append(build("confusions", caption, counts, "taken for", "% of the row's images"))
@@ -81,10 +85,10 @@ def _build_loss_panels(run: Run, prefix: str) -> list[Panel]:
         return []
     caption = "Each term of the training loss, by epoch; a dot marks a step's last epoch"
     chart = figures.plot_losses(losses, len(run.results["steps"]))
-    return [Panel(f"{prefix}-losses", caption, chart, tables.losses(run))]
+    return [Panel(f"{prefix}-losses", caption, chart, tables.tabulate_losses(run))]
 
 
-def _strips(run: Run) -> list[Strip]:
+def _read_strips(run: Run) -> list[Strip]:
     return [
         Strip(picture["shows"], picture["of"], number, step["taught"], path.read_bytes())
         for number, step in enumerate(run.results["steps"], 1)
@@ -94,18 +98,20 @@ def _strips(run: Run) -> list[Strip]:
     ]
 
 
-def _cell(value: Any) -> Any:
+def _format_cell(value: Any) -> Any:
     if isinstance(value, Spread):
         return points(*value)
-    return "" if value is None else printable(value) if type(value) is str else value
+    if value is None:
+        return ""
+    return printable(value) if type(value) is str else value  # Jinja's `Markup` stays as it is
 
 
-def _template() -> jinja2.Template:
+def _load_template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("jaxinc.reporting", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=_cell,
+        finalize=_format_cell,
         trim_blocks=True,
         lstrip_blocks=True,
     )
@@ -116,29 +122,41 @@ def _template() -> jinja2.Template:
 
 
 def write_report(runs: Sequence[Run], out: Path, images: bool = True) -> list[Group]:
-    """Each group's figures and pictures are those of its first seed."""
+    """Write the report's page, and its figures and tables in a folder beside it.
+
+    Args:
+        runs: Runs that have finished at least one step: all for labels, or all for boxes.
+        out: The path of the page.
+        images: Whether to include pictures of the data.
+
+    Returns:
+        The groups of runs that differ only by seed. A group's matrices, losses and pictures are
+        those of its lowest seed.
+    """
     (destination := Destination(out)).check()
     metrics = {run.results["metric"]: run for run in runs}
     if len(metrics) > 1:
         labels, boxes = metrics["accuracy"].folder, metrics["map"].folder
         raise UserError(f"{labels} classifies and {boxes} detects: make a report for each kind")
-    groups = grouped(runs)
+    groups = group_runs(runs)
     score = _SCORE_NAMES[runs[0].results["metric"]]
     nouns = sorted({run.column_noun for run in runs})
     unit = _STEP_NAMES[nouns[0]] if len(nouns) == 1 else "step"
-    curves = Panel("curves", "", figures.curves(groups, score, unit), tables.steps(groups))
+    curves = Panel(
+        "curves", "", figures.plot_curves(groups, score, unit), tables.tabulate_steps(groups)
+    )
     sections = [
         Section(
             group,
             _build_score_panels(group.first, str(number))
             + _build_loss_panels(group.first, str(number)),
-            tables.mistakes(group.first) if "confusions" in group.first.results else None,
-            _strips(group.first) if images else [],
+            tables.tabulate_mistakes(group.first) if "confusions" in group.first.results else None,
+            _read_strips(group.first) if images else [],
         )
         for number, group in enumerate(groups, 1)
     ]
-    summary, configuration = tables.summary(groups), tables.configuration(groups)
-    environments = tables.environments(groups)
+    summary, configuration = tables.summary(groups), tables.tabulate_configuration(groups)
+    environments = tables.tabulate_environments(groups)
     files = {
         "summary.csv": tables.with_deviations(summary).csv(),
         "configuration.csv": configuration.csv(),
@@ -146,7 +164,7 @@ def write_report(runs: Sequence[Run], out: Path, images: bool = True) -> list[Gr
     }
     for panel in (curves, *(panel for section in sections for panel in section.panels)):
         files |= {f"{panel.name}.png": panel.chart.png, f"{panel.name}.csv": panel.table.csv()}
-    page = _template().render(
+    page = _load_template().render(
         score=score,
         columns=" or ".join("classes" if noun == "class" else f"{noun}s" for noun in nouns),
         groups=groups,

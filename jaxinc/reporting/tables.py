@@ -14,33 +14,38 @@ SUMMARIES = "last", "average", "forgetting"
 
 
 class Table(NamedTuple):
+    """A header, and rows with a cell for each of its titles."""
+
     header: list[str]
     rows: list[list[Any]]  # of text, numbers and None; a summary also has `Spread`s
 
     def csv(self) -> bytes:
-        """Text is quoted and numbers are not. The byte-order mark tells Excel that it is UTF-8."""
+        """Encode as CSV with only text quoted, and a byte-order mark so Excel reads UTF-8."""
         text = io.StringIO()
-        rows = ([_inert(cell) for cell in row] for row in (self.header, *self.rows))
+        rows = ([_escape_formula(cell) for cell in row] for row in (self.header, *self.rows))
         csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
         return text.getvalue().encode("utf-8-sig")
 
 
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that starts as a formula does."""
+def _escape_formula(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if not isinstance(cell, str):
         return cell
-    return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)
+    if cell.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + printable(cell)
+    return printable(cell)
 
 
 def summary(groups: Sequence[Group]) -> Table:
+    """Tabulate each group's name, seeds and summary scores, the scores as `Spread`s or None."""
     tasks = list(dict.fromkeys(t for group in groups for t in group.first.results.get("tasks", {})))
     rows = [
         [
             group.name,
             " ".join(str(run.seed) for run in group.runs),
-            *map(group.over_seeds, SUMMARIES),
-            *map(group.on_task, tasks),
-            group.over_seeds("backward_transfer"),
+            *map(group.aggregate, SUMMARIES),
+            *map(group.aggregate_task, tasks),
+            group.aggregate("backward_transfer"),
         ]
         for group in groups
     ]
@@ -49,7 +54,7 @@ def summary(groups: Sequence[Group]) -> Table:
 
 
 def with_deviations(table: Table) -> Table:
-    """A summary, with two columns for each `Spread`."""
+    """Expand each score of a `summary` into two columns: its mean and its deviation."""
     header = [name for title in table.header[2:] for name in (title, f"{title}, deviation")]
     rows = [
         [*row[:2], *(number for cell in row[2:] for number in cell or (None, None))]
@@ -58,7 +63,8 @@ def with_deviations(table: Table) -> Table:
     return Table([*table.header[:2], *header], rows)
 
 
-def steps(groups: Sequence[Group]) -> Table:
+def tabulate_steps(groups: Sequence[Group]) -> Table:
+    """Tabulate the score, counts and duration of every step of every run."""
     keys = [groups[0].first.results["metric"], "unique_seen", "learner_count", "seconds"]
     rows = [
         [group.name, run.seed, number, ", ".join(step["taught"]), *map(step.get, keys)]
@@ -69,13 +75,13 @@ def steps(groups: Sequence[Group]) -> Table:
     return Table(["run", "seed", "step", "taught", *keys], rows)
 
 
-def matrix(run: Run, key: str) -> Table:
-    """A row for each class or task, and a column for each step, as in the papers."""
+def tabulate_matrix(run: Run, key: str) -> Table:
+    """Tabulate the matrix `key` with a column for each step, transposed as in the papers."""
     columns = zip(run.results["classes"], *run.results[key], strict=True)
     return Table(["", *map(str, range(1, len(run.results[key]) + 1))], list(map(list, columns)))
 
 
-def losses(run: Run) -> Table:
+def tabulate_losses(run: Run) -> Table:
     """Tabulate the mean training loss, with a row for each term, step and epoch."""
     rows: list[list[Any]] = [
         [term, step, epoch, loss if loss is not None and math.isfinite(loss) else None]
@@ -86,15 +92,16 @@ def losses(run: Run) -> Table:
     return Table(["term", "step", "epoch", "loss"], rows)
 
 
-def confusions(run: Run) -> Table:
-    """A row for each true class, with its count of test images under each prediction."""
+def tabulate_confusions(run: Run) -> Table:
+    """Tabulate the test images' counts by true class (rows) and prediction (columns)."""
     counts = run.results["confusions"]
     names = list(dict.fromkeys([*counts, *(label for row in counts.values() for label in row)]))
     rows = [[truth, *(row.get(name, 0) for name in names)] for truth, row in counts.items()]
     return Table(["", *(name or UNMATCHED for name in names)], rows)
 
 
-def mistakes(run: Run, most: int = 5) -> Table:
+def tabulate_mistakes(run: Run, max_rows: int = 5) -> Table:
+    """Tabulate the most frequent confusions between two classes."""
     rows: list[list[Any]] = [
         [truth, label or UNMATCHED, count, Spread(count / sum(row.values()), None)]
         for truth, row in run.results["confusions"].items()
@@ -102,25 +109,33 @@ def mistakes(run: Run, most: int = 5) -> Table:
         if label != truth
     ]
     rows.sort(key=lambda row: -row[2])
-    return Table(["true class", "taken for", "images", "of the class, %"], rows[:most])
+    return Table(["true class", "taken for", "images", "of the class, %"], rows[:max_rows])
 
 
-def configuration(groups: Sequence[Group]) -> Table:
-    each = [group.first.configuration for group in groups]
-    keys = dict.fromkeys(key for own in each for key, value in own.items() if value is not None)
+def tabulate_configuration(groups: Sequence[Group]) -> Table:
+    """Tabulate the configuration, with a row for each key and a column for each group."""
+    configurations = [group.first.configuration for group in groups]
+    keys = dict.fromkeys(
+        key for values in configurations for key, value in values.items() if value is not None
+    )
     rows = [
-        [key, *(format_value(own[key]) if key in own else None for own in each)] for key in keys
+        [key, *(format_value(values[key]) if key in values else None for values in configurations)]
+        for key in keys
     ]
     return Table(["", *(group.name for group in groups)], rows)
 
 
-def environments(groups: Sequence[Group]) -> Table:
-    """A run that was resumed elsewhere has several."""
-    users: dict[tuple[str, str], dict[str, None]] = {}
+def tabulate_environments(groups: Sequence[Group]) -> Table:
+    """Tabulate the hardware and versions used. A run that was resumed elsewhere has several."""
+    groups_by_environment: dict[tuple[str, str], dict[str, None]] = {}
     for group in groups:
         for run in group.runs:
-            for place in run.results.get("environments", []):
-                versions = ", ".join(map(" ".join, place["versions"].items()))
-                users.setdefault((place["hardware"], versions), {})[group.name] = None
-    rows = [[*place, "; ".join(names)] for place, names in users.items()]
+            for environment in run.results.get("environments", []):
+                versions = ", ".join(map(" ".join, environment["versions"].items()))
+                groups_by_environment.setdefault((environment["hardware"], versions), {})[
+                    group.name
+                ] = None
+    rows = [
+        [*environment, "; ".join(names)] for environment, names in groups_by_environment.items()
+    ]
     return Table(["hardware", "versions", "runs"], rows)
