@@ -16,7 +16,7 @@ $(UV):
 .venv/.installed: pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing .venv
 	$(UV) pip install --quiet --python .venv --editable '.[render]' --group dev
-	$(BIN)/python -c 'import jaxinc.api, jaxinc.cli, jaxinc.running'
+	$(BIN)/python -c 'import jaxinc.api.learning, jaxinc.api.running, jaxinc.api.using, jaxinc.cli'
 	touch $@
 
 demo: install

@@ -14,7 +14,7 @@ from shapes import voc_xml, write
 
 import jaxinc
 from jaxinc import UserError
-from jaxinc.config import read_settings
+from jaxinc.utils.config import read_settings
 from jaxinc.configs import load_preset
 from jaxinc.data.boxed.annotations import MAX_BOXES
 from jaxinc.data.boxed.files import IMAGE_BYTES

@@ -7,7 +7,7 @@ import jaxinc
 from jaxinc import UserError
 from jaxinc.classify.methods import METHODS, find_method
 from jaxinc.classify.teaching import settings_for
-from jaxinc.config import merge, parse_assignments
+from jaxinc.utils.config import merge, parse_assignments
 from jaxinc.configs import load_preset
 from jaxinc.data.holdout import hold_out_by_class
 from jaxinc.data.records import by_class

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from jaxinc.classify.classifiers import NearestMean, unit
+from jaxinc.classify.classifiers import NearestMean, l2_normalize
 from jaxinc.data.images import Image
 from jaxinc.data.loading import copy_to_memory
-from jaxinc.data.records import Example
 from jaxinc.errors import UserError
 
 Features = Callable[..., np.ndarray]  # `Learner.features`
@@ -15,6 +14,7 @@ Memory = dict[str, list[Image]]  # by class, the most representative first
 
 
 def quota(budget: int, classes: int) -> int:
+    """Return each class's share of `budget`, which must be at least one."""
     if budget < classes:
         raise UserError(
             f"memory={budget} cannot hold an exemplar for each of {classes} classes: "
@@ -23,14 +23,16 @@ def quota(budget: int, classes: int) -> int:
     return budget // classes
 
 
-def examples(memory: Memory) -> list[Example]:
-    return [Example(image, name) for name, images in memory.items() for image in images]
-
-
 def herd(features: np.ndarray, target: np.ndarray, count: int) -> list[int]:
-    """iCaRL's algorithm 4: add the row that brings the mean closest to `target`, `count` times.
+    """Choose exemplars by iCaRL's algorithm 4: each next row brings their mean closest to `target`.
 
-    Rows are unit features. Means are compared at unit length too, and no row is taken twice.
+    Args:
+        features: [n, d], each of unit length. Means are compared at unit length too.
+        target: [d], the class's mean.
+        count: How many rows to choose. No row is taken twice.
+
+    Returns:
+        The rows' indices, in the order in which they were chosen.
     """
     chosen: list[int] = []
     total = np.zeros(features.shape[1])
@@ -50,19 +52,19 @@ def select(
     """Herd a class's exemplars from its `new` images and its `old` exemplars, without copies."""
     candidates = {image.digest: image for image in (*new, *old)}
     row = {digest: index for index, digest in enumerate(candidates)}
-    vectors = unit(features(list(candidates.values())))
+    vectors = l2_normalize(features(list(candidates.values())))
     # Section F weighs each group's images by the size of the other, so the groups count equally.
     means = [
         vectors[[row[image.digest] for image in group]].mean(0) for group in (new, old) if group
     ]
     images = list(candidates.values())
-    return [images[index] for index in herd(vectors, unit(np.sum(means, 0)), count)]
+    return [images[index] for index in herd(vectors, l2_normalize(np.sum(means, 0)), count)]
 
 
-def rebuilt(
+def rebuild(
     memory: Memory, shown: Memory, count: int, features: Features, image_size: int
 ) -> Memory:
-    """Every set cut to `count`, and those of the `shown` classes herded again."""
+    """Cut every class's exemplars to `count`, and herd those of the `shown` classes again."""
     result = {name: images[:count] for name, images in memory.items()}
     for name, images in shown.items():
         result[name] = copy_to_memory(
@@ -72,8 +74,8 @@ def rebuilt(
 
 
 def mean_of_exemplars(memory: Memory, classes: Sequence[str], features: Features) -> NearestMean:
-    """iCaRL's classifier, from the exemplars and their mirror images."""
+    """Build iCaRL's classifier from the exemplars and their mirror images."""
     images = [image for name in classes for image in memory[name]]
-    vectors = unit(features(images)) + unit(features(images, mirror=True))
+    vectors = l2_normalize(features(images)) + l2_normalize(features(images, mirror=True))
     starts = np.cumsum([0] + [len(memory[name]) for name in classes[:-1]])
     return NearestMean(np.add.reduceat(vectors, starts))

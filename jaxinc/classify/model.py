@@ -1,82 +1,231 @@
-"""A classifier's whole state. It is never modified: every change makes a new one."""
+"""A classifier's whole state, and its stored form."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
+import jax
 import numpy as np
 
+from jaxinc.classify import classifiers
+from jaxinc.classify.by_class import ByClass, ClassChange
 from jaxinc.classify.classifiers import Classifier
 from jaxinc.classify.memory import Memory
-from jaxinc.classify.network import Network, feature_batches
+from jaxinc.classify.module import ImageClassifier
+from jaxinc.classify.network import MeanImage, Network
+from jaxinc.classify.ridge import RidgeClassifier
 from jaxinc.classify.settings import Settings
-from jaxinc.config import suggest
-from jaxinc.data.images import Image
-from jaxinc.data.records import class_name
+from jaxinc.core.model import Model
+from jaxinc.core.names import FormerNames, record_removal, record_rename
+from jaxinc.core.state import Codec
+from jaxinc.data.crib import crop_to_boxes
+from jaxinc.data.images import DIGEST_BYTES, ArrayImage, Image
+from jaxinc.data.records import Example, class_name
+from jaxinc.data.sources import Pictures, open_images
 from jaxinc.errors import UserError
+from jaxinc.nn.factory import BackboneConfig
+from jaxinc.store.generations import Groups
+from jaxinc.utils.names import find_name, require_distinct
 
-T = TypeVar("T")
+CLASSIFIERS: tuple[type[Classifier], ...] = (
+    classifiers.SoftmaxHead,
+    classifiers.BiasedSoftmaxHead,
+    classifiers.SigmoidHead,
+    classifiers.NearestMean,
+    RidgeClassifier,
+)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Model:
-    method: str
+def refuse_box_options(**options: object) -> None:
+    """Raise `UserError` for any of `options` that is not None."""
+    for name, value in options.items():
+        if value is not None:
+            raise UserError(f"--{name.replace('_', '-')} is for detection: drop it")
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class ClassifierModel(Model):
+    """A classifier, as `jaxinc.load` returns it.
+
+    Attributes:
+        network: The backbone, and the linear head that training uses.
+        classes: The names by slot.
+        classifier: From features to scores. None before the first step.
+        memory: The exemplars by class, the most representative first.
+        extras: The arrays that its method keeps with each exemplar, by digest and name.
+        seen: The class of each image that it has learned, by digest; None once that is forgotten.
+        former_names: What its classes were called before they were renamed.
+    """
+
+    kind = "classifier"
     settings: Settings
     network: Network
-    classes: tuple[str, ...] = ()  # the table from slot to name
-    classifier: Classifier | None = None  # None before the first step
+    classes: tuple[str, ...] = ()
+    classifier: Classifier | None = None
     memory: Memory = field(default_factory=dict)
-    # The class of each image that it has learned, by digest; None once that class is forgotten.
+    extras: Mapping[bytes, Mapping[str, Any]] = field(default_factory=dict)
     seen: Mapping[bytes, str | None] = field(default_factory=dict)
-    steps: int = 0
+    former_names: FormerNames = field(default_factory=dict)
 
-    def feature_batches(
-        self, images: Sequence[Image], mirror: bool = False
-    ) -> Iterator[np.ndarray]:
-        return feature_batches(self.network, self.settings, images, mirror)
+    @cached_property
+    def module(self) -> ImageClassifier:
+        """An `ImageClassifier` in evaluation mode, whose logits decide as `predict` does.
 
-    def features(self, images: Sequence[Image], mirror: bool = False) -> np.ndarray:
-        return np.concatenate(list(self.feature_batches(images, mirror)))
+        It is a copy, so training it leaves the model alone.
+        """
+        module = self.network.build(self.settings.precision, self.classifier)
+        module.classes = self.classes
+        module.eval()
+        return jax.tree.map(jax.numpy.asarray, module)
+
+    @property
+    def codec(self) -> Codec:
+        records = ByClass, Example, Network, BackboneConfig, MeanImage, *CLASSIFIERS
+        return Codec(records, lambda image: image.pixels(self.settings.image_size))
+
+    def feature_batches(self, images: Sequence[Image]) -> Iterator[np.ndarray]:
+        """Yield the features of `images`, [batch, d] at a time."""
+        return self.network.feature_batches(images, self.settings)
+
+    def features(self, images: Pictures, mirror: bool = False) -> np.ndarray:
+        """Return the features [n, d] of `images`, or with `mirror` of their mirror images."""
+        return self.network.features(crop_to_boxes(open_images(images)), self.settings, mirror)
 
     def classify(self, features: np.ndarray) -> list[tuple[str, float]]:
-        """The best class for each row of `features`, and its score."""
+        """Return the best class and its score for each row of `features` [n, d]."""
         assert self.classifier is not None
-        logits = self.classifier.logits(features)
+        if np.shape(features)[1:] != (width := self.network.head.shape[1],):
+            raise UserError(f"the features have shape {np.shape(features)}: pass [n, {width}]")
+        logits = self.classifier.logits(np.asarray(features))
         rows = zip(logits.argmax(1), self.classifier.scores(logits), strict=True)
         return [(self.classes[slot], float(scores[slot])) for slot, scores in rows]
 
-    def predict(self, images: Sequence[Image]) -> list[tuple[str, float]]:
-        return [row for batch in self.feature_batches(images) for row in self.classify(batch)]
+    def predict(self, images: Pictures) -> list[tuple[str, float]]:
+        """Return the best class and its score for each of `images`, given as to `predict`."""
+        batches = self.feature_batches(crop_to_boxes(open_images(images)))
+        return [row for batch in batches for row in self.classify(batch)]
 
-    def slot(self, name: str) -> int:
-        name = class_name(name)
-        if name not in self.classes:
-            raise UserError(f"the model has no class {name}: {suggest(name, self.classes)}")
-        return self.classes.index(name)
+    def with_memory(self, memory: Memory) -> Self:
+        """Return it with these exemplars, and without the extras of any others."""
+        kept = {image.digest for images in memory.values() for image in images}
+        extras = {digest: arrays for digest, arrays in self.extras.items() if digest in kept}
+        return replace(self, memory=memory, extras=extras)
 
-    def renamed(self, old: str, new: str) -> "Model":
-        old, new = self.classes[self.slot(old)], class_name(new)
-        if new in self.classes or not new.strip():
-            raise UserError(f"the name '{new}' is taken or empty: choose another")
-
-        def swap(name: T) -> T | str:
-            return new if name == old else name
-
+    def rename(self, old: str, new: str, task: str | None = None) -> Self:
+        refuse_box_options(task=task)
+        old, new = class_name(old), class_name(new)
+        find_name(self.classes, old, "class")
+        require_distinct([*self.classes, new])
         return replace(
             self,
-            classes=tuple(map(swap, self.classes)),
-            memory={swap(name): images for name, images in self.memory.items()},
-            seen={digest: swap(name) for digest, name in self.seen.items()},
+            classes=tuple(new if name == old else name for name in self.classes),
+            memory={new if name == old else name: kept for name, kept in self.memory.items()},
+            seen={digest: new if name == old else name for digest, name in self.seen.items()},
+            former_names=record_rename(self.former_names, old, new),
+            state=ClassChange(self.classes, old, new).apply(dict(self.state)),
         )
 
-    def without(self, name: str) -> "Model":
-        slot = self.slot(name)
-        gone = self.classes[slot]
-        return replace(
+    def forget(self, name: str, task: str | None = None) -> Self:
+        refuse_box_options(task=task)
+        if self.classes == (class_name(name),):
+            raise UserError(f"{name} is the model's only class: delete its folder instead")
+        return self.remove_class(class_name(name))
+
+    def remove_class(self, gone: str) -> Self:
+        """Return it without a class, even its last. The class's images count as new again."""
+        slot = find_name(self.classes, gone, "class")
+        digests = {digest for digest, name in self.seen.items() if name == gone}
+        change = ClassChange(self.classes, gone, None, digests)
+        smaller = replace(
             self,
             classes=self.classes[:slot] + self.classes[slot + 1 :],
-            network=self.network.without_row(slot),
-            classifier=self.classifier.without(slot) if self.classifier else None,
-            memory={name: images for name, images in self.memory.items() if name != gone},
-            seen={digest: None if name == gone else name for digest, name in self.seen.items()},
+            network=self.network.remove_row(slot),
+            classifier=self.classifier and self.classifier.remove_class(slot),
+            extras={digest: change.apply(dict(own)) for digest, own in self.extras.items()},
+            seen={**self.seen, **dict.fromkeys(digests)},
+            former_names=record_removal(self.former_names, gone),
+            state=change.apply(dict(self.state)),
+        )
+        return smaller.with_memory({k: kept for k, kept in self.memory.items() if k != gone})
+
+    def describe(self) -> dict[str, Any]:
+        assert self.classifier is not None
+        counts = Counter(self.seen.values())
+        return {
+            "method": self.method,
+            "classifier": self.classifier.kind,
+            "steps": self.steps,
+            "images": sum(counts[name] for name in self.classes),
+            "exemplars": sum(map(len, self.memory.values())),
+            "classes": {name: counts[name] for name in self.classes},
+            "former_names": dict(self.former_names),
+            "settings": self.settings.model_dump(mode="json"),
+        }
+
+    def pack(self) -> tuple[dict[str, Any], Groups]:
+        assert self.classifier is not None
+        slots = {None: -1} | {name: slot for slot, name in enumerate(self.classes)}
+
+        def pack_table(digests: Iterable[bytes], names: Iterable[str | None]) -> dict[str, Any]:
+            return {
+                "digests": np.frombuffer(b"".join(digests), np.uint8).reshape(-1, DIGEST_BYTES),
+                "slots": np.array([slots[name] for name in names], np.int32),
+            }
+
+        network = self.network
+        arrays = {
+            "backbone": network.backbone,
+            "head": {"weights": network.head},
+            "mean_image": network.mean_image._asdict() if network.mean_image else {},
+            **{f"classifier.{k}": {k: array} for k, array in vars(self.classifier).items()},
+            "seen": pack_table(self.seen, self.seen.values()),
+        }
+        if rows := [(name, image) for name, kept in self.memory.items() for image in kept]:
+            names, images = zip(*rows, strict=True)
+            pixels = np.stack([image.pixels(self.settings.image_size) for image in images])
+            arrays["memory"] = pack_table([i.digest for i in images], names) | {"pixels": pixels}
+        extras, arrays["extras"] = self.codec.encode(dict(self.extras))
+        manifest = {
+            "backbone": asdict(network.config),
+            "classifier": self.classifier.kind,
+            "classes": self.classes,
+            "former_names": dict(self.former_names),
+            "extras": extras,
+        }
+        return manifest, arrays
+
+    @classmethod
+    def unpack(cls, manifest: dict[str, Any], arrays: Groups) -> Self:
+        classes = tuple(manifest["classes"])
+
+        def unpack_table(table: dict[str, Any]) -> list[tuple[bytes, Any]]:
+            pairs = zip(table["digests"], table["slots"], strict=True)
+            return [(digest.tobytes(), classes[k] if k >= 0 else None) for digest, k in pairs]
+
+        memory: Memory = {}
+        if table := arrays.get("memory"):
+            for (digest, name), pixels in zip(unpack_table(table), table["pixels"], strict=True):
+                memory.setdefault(name, []).append(ArrayImage(pixels, "exemplar", digest))
+        kind = {kind.kind: kind for kind in CLASSIFIERS}[manifest["classifier"]]
+        parts = (part for group, part in arrays.items() if group.startswith("classifier."))
+        model = cls(
+            method=manifest["method"],
+            settings=Settings.restore(manifest["settings"]),
+            steps=manifest["steps"],
+            network=Network(
+                BackboneConfig.from_json(manifest["backbone"]),
+                arrays.get("backbone", {}),
+                arrays["head"]["weights"],
+                MeanImage(**arrays["mean_image"]) if "mean_image" in arrays else None,
+            ),
+            classes=classes,
+            classifier=kind(**{name: array for part in parts for name, array in part.items()}),
+            memory=memory,
+            seen=dict(unpack_table(arrays["seen"])),
+            former_names=dict(manifest["former_names"]),
+        )
+        return replace(
+            model, extras=model.codec.decode(manifest["extras"], arrays.get("extras", {}))
         )

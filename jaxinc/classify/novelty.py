@@ -14,9 +14,9 @@ import numpy as np
 import scipy
 
 from jaxinc.classify import memory
-from jaxinc.classify.classifiers import NearestMean, unit
+from jaxinc.classify.classifiers import NearestMean, l2_normalize
 from jaxinc.classify.method import Method
-from jaxinc.classify.model import Model
+from jaxinc.classify.model import ClassifierModel
 from jaxinc.classify.ridge import RidgeClassifier, expand
 from jaxinc.data.images import Image
 from jaxinc.data.loading import digests
@@ -27,6 +27,8 @@ _GRAM_FLOOR = 0.02  # the same for `ridge`, for each frame of the exposure
 
 
 class Decision(NamedTuple):
+    """What a model takes an unlabelled exposure for."""
+
     label: str  # the learner's own name for the object
     new: bool
     nearest: str | None  # None, like `distance`, while the model knows nothing
@@ -34,7 +36,8 @@ class Decision(NamedTuple):
     threshold: float
 
 
-def require_means(name: str, method: Method) -> None:
+def require_means(name: str, method: type[Method]) -> None:
+    """Refuse a method that cannot learn without labels."""
     if method.threshold is None:
         raise UserError(
             f"{name} keeps no class means to tell a new object from a known one: "
@@ -43,65 +46,67 @@ def require_means(name: str, method: Method) -> None:
 
 
 def distances(frames: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """From the mean of the unit features `frames` to each of `means`: from 0 to 2.
+    """Measure from the mean of the unit features `frames` [n, d] to each of `means`: 0 to 2.
 
     Both are whitened by (M + _FLOOR · I)^-½, and then scaled to length 1. M adds up the outer
     products of the unit means and the frames' mean outer product. It is a sum and not a mean so
     that one threshold serves few classes and many.
     """
-    rows = np.concatenate([unit(means), frames / np.sqrt(len(frames))])
+    rows = np.concatenate([l2_normalize(means), frames / np.sqrt(len(frames))])
     _, singular, axes = np.linalg.svd(rows, full_matrices=False)
     points = np.concatenate([frames.mean(0, keepdims=True), means])
-    points = unit(points @ axes.T / np.sqrt(singular**2 + _FLOOR))  # they lie within the axes
+    points = l2_normalize(
+        points @ axes.T / np.sqrt(singular**2 + _FLOOR)
+    )  # they lie within the axes
     return np.linalg.norm(points[1:] - points[0], axis=1)
 
 
 def ridge_distances(features: np.ndarray, ridge: RidgeClassifier) -> np.ndarray:
-    """As `distances`, among the random features, where M covers every image that was learned."""
+    """Measure as `distances` does, among the random features, with M over all learned images."""
     frames = expand(features, ridge.projection)
     moment = ridge.full_gram() + frames.T @ frames
     moment[np.diag_indices_from(moment)] += _GRAM_FLOOR * len(frames)
     root = scipy.linalg.cholesky(moment.T, lower=True, overwrite_a=True)
     points = np.concatenate([frames.mean(0, keepdims=True), ridge.sums])
-    points = unit(scipy.linalg.solve_triangular(root, points.T, lower=True).T)
+    points = l2_normalize(scipy.linalg.solve_triangular(root, points.T, lower=True).T)
     return np.linalg.norm(points[1:] - points[0], axis=1)
 
 
-def nearest_class(model: Model, features: np.ndarray) -> tuple[str, float]:
-    """The class whose mean is nearest to that of an exposure's `features`, and the distance."""
+def nearest_class(model: ClassifierModel, features: np.ndarray) -> tuple[str, float]:
+    """Find the class whose mean is nearest to that of `features` [n, d], and its distance."""
     means = model.classifier
     if isinstance(means, RidgeClassifier):
         found = ridge_distances(features, means)
     else:
         if not isinstance(means, NearestMean):
             means = memory.mean_of_exemplars(model.memory, model.classes, model.features)
-        found = distances(unit(features), means.sums)
+        found = distances(l2_normalize(features), means.sums)
     return model.classes[found.argmin()], float(found.min())
 
 
 def decide(
-    model: Model, method: Method, images: Sequence[Image]
+    model: ClassifierModel, method: type[Method], images: Sequence[Image]
 ) -> tuple[Decision, Mapping[bytes, np.ndarray]]:
-    """The decision, and each image's features by digest, which `teach` need not compute again."""
+    """Decide what `images` show. Also return their features by digest, for the step to reuse."""
     features = model.features(images)
     return _decision(model, method, features), dict(zip(digests(images), features, strict=True))
 
 
-def _decision(model: Model, method: Method, features: np.ndarray) -> Decision:
+def _decision(model: ClassifierModel, method: type[Method], features: np.ndarray) -> Decision:
     threshold = model.settings.threshold or method.threshold
     assert threshold is not None
     nearest, distance = nearest_class(model, features) if model.classes else (None, None)
     if nearest is not None and distance is not None and distance <= threshold:
         return Decision(nearest, False, nearest, distance, threshold)
     names = (f"object-{number}" for number in count(len(model.classes) + 1))
-    label = next(name for name in names if name not in model.classes)
+    label = next(name for name in names if name not in (*model.classes, *model.former_names))
     return Decision(label, True, nearest, distance, threshold)
 
 
 def calibrate(nearest: Sequence[float], new: Sequence[bool]) -> tuple[float, float] | None:
-    """The threshold with the best F1 for "new", midway between two distances, and that F1.
+    """Find the threshold with the best F1 for "new", midway between two distances, and that F1.
 
-    None unless both kinds of exposure occur.
+    Returns None unless both kinds of exposure occur.
     """
     values, truth = np.asarray(nearest, float), np.asarray(new, bool)
     levels = np.unique(values)

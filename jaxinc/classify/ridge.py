@@ -1,12 +1,13 @@
 """Ridge regression on random ReLU features, solved from running sums in float64."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
+import jax
 import numpy as np
 import scipy
 
-from jaxinc.classify.classifiers import Classifier, unit
+from jaxinc.classify.classifiers import Classifier, l2_normalize
 
 # Expanded features have a length of about 1, so one range suits any backbone and amount of data.
 # The floor matters: with fewer images than features, or with near copies, GCV can favour zero.
@@ -14,16 +15,23 @@ STRENGTHS = np.logspace(-2, 2, 33)
 
 
 def random_projection(inputs: int, outputs: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw a matrix [inputs, outputs] under which `expand` keeps a vector's length on average."""
     return rng.normal(0, (2 / outputs) ** 0.5, (inputs, outputs)).astype(np.float32)
 
 
-def expand(features: np.ndarray, projection: np.ndarray) -> np.ndarray:
-    return np.maximum(unit(features) @ projection, 0)
+def expand(features: Any, projection: np.ndarray) -> Any:
+    """Map `features` [n, inputs] to their random ReLU features φ, [n, outputs]."""
+    projected = l2_normalize(features) @ projection
+    return jax.nn.relu(projected) if isinstance(projected, jax.Array) else projected.clip(0)
 
 
 @dataclass(frozen=True)
 class RidgeClassifier(Classifier):
+    """A regression for each class on d random features, and the sums that it was solved from."""
+
     kind = "ridge"
+    per_class = ("weights",)
+    shared = ("projection",)
     projection: np.ndarray  # [features, d]
     gram: np.ndarray  # Σ φφᵀ over every image, forgotten ones too: its lower triangle, row by row
     sums: np.ndarray  # [classes, d]: Σ φ over each class
@@ -31,16 +39,17 @@ class RidgeClassifier(Classifier):
     weights: np.ndarray  # [classes, d]
     strength: np.ndarray
 
-    def logits(self, features: np.ndarray) -> np.ndarray:
-        return np.matmul(expand(features, self.projection), self.weights.T)
+    def logits(self, features: Any) -> Any:
+        return expand(features, self.projection) @ self.weights.T
 
     def full_gram(self) -> np.ndarray:
+        """Return the whole Gram matrix, [d, d]."""
         triangle = np.tri(self.projection.shape[1], dtype=bool)
         gram = np.zeros(triangle.shape)
         gram[triangle] = gram.T[triangle] = self.gram
         return gram
 
-    def without(self, slot: int) -> Self:
+    def remove_class(self, slot: int) -> Self:
         """Each class is a regression of its own, so the others need not be solved again."""
         sums, counts, weights = (
             np.delete(rows, slot, 0) for rows in (self.sums, self.counts, self.weights)
@@ -51,7 +60,7 @@ class RidgeClassifier(Classifier):
 def solve(
     gram: np.ndarray, sums: np.ndarray, counts: np.ndarray, images: int, strength: float | None
 ) -> tuple[np.ndarray, float]:
-    """Class-balanced weights [classes, d], and the strength λ: the one given, or GCV's choice.
+    """Return class-balanced weights [classes, d], and λ: `strength`, or else GCV's choice.
 
     The regression onto class c's indicator is w = (G + λI)⁻¹ s, where s is its sum. Its outputs
     shrink with the class's share of the images, so a rare class would never win. Dividing by its
@@ -70,7 +79,7 @@ def solve(
 
 
 def gcv(gram: np.ndarray, sums: np.ndarray, counts: np.ndarray, images: int) -> np.ndarray:
-    """Generalised cross-validation's estimate of the squared error, for each of STRENGTHS.
+    """Estimate the squared error for each of STRENGTHS, by generalised cross-validation.
 
     G = QTQᵀ with T tridiagonal takes half the time of an eigendecomposition, and makes the solve
     for each strength linear in d.

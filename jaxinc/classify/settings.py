@@ -1,86 +1,107 @@
-"""Everything about a classifier that a user can set. docs/settings.md describes each key."""
+"""Everything about a classifier that a user can set."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Literal
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+import jax
+from pydantic import Field, field_validator
 
-from jaxinc.config import Config, suggest
+from jaxinc.core import settings as base
 from jaxinc.data.augment import RECIPES
-from jaxinc.engine.training import Schedule
-from jaxinc.nn.backbone import designs
-from jaxinc.nn.precision import Precision
-from jaxinc.nn.vit import TRANSFORMERS
+from jaxinc.errors import UserError
+from jaxinc.nn.factory import find_patch_size
+from jaxinc.utils.config import suggest
 
-# These shape what a model stores, so they cannot change once it exists.
-FIXED = ("backbone", "pretrained", "weights", "image_size", "normalize", "seed", "random_features")
+TRAINING_KEYS = base.OPTIMIZER_KEYS | {"epochs", "lr_every", "augment"}  # those of `Learner.fit`
+
+_SMALLEST_STRENGTH = 1e-9  # under this, rounding makes the Gram matrix indefinite
 
 
-class Settings(Config):
-    """The defaults for training are those of the supplement's table 2 for pretrained iCaRL."""
+class Settings(base.Settings):
+    """A classifier's settings. Training defaults to the CRIB supplement's pretrained iCaRL."""
 
-    backbone: str = "resnet18"
-    pretrained: bool = True
-    weights: str | None = None
-    image_size: Annotated[int, Field(ge=8, le=2048)] = 224
-    normalize: Literal["imagenet", "mean-image"] = "imagenet"
-    seed: NonNegativeInt = 0
+    fixed = (*base.Settings.fixed, "image_size", "normalize", "random_features")
 
-    precision: Precision = None
-    epochs: PositiveInt = 20
-    batch_size: PositiveInt = 100
-    lr: PositiveFloat = 0.01
-    lr_decay: Annotated[float, Field(ge=1)] = 5
-    lr_marks: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = (0.7, 0.9)
-    lr_every: PositiveInt | None = None
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
-    weight_decay: NonNegativeFloat = 1e-5
-    augment: str = "icarl"
+    image_size: int = Field(
+        default=224, ge=8, le=2048, description="Images are stretched to this many pixels a side."
+    )
+    normalize: Literal["imagenet", "mean-image"] = Field(
+        default="imagenet",
+        description="`imagenet` takes the mean and deviation of the backbone's weights. "
+        "`mean-image` subtracts the mean of all images so far.",
+    )
+    epochs: int = Field(default=20, gt=0, description="The passes over a step's images.")
+    lr_every: int | None = Field(
+        default=None,
+        gt=0,
+        description="Drop the learning rate every so many epochs, in place of `lr_marks`.",
+    )
+    augment: str = Field(
+        default="icarl",
+        description=f"The augmentation: {', '.join(f'`{name}`' for name in RECIPES)}.",
+    )
+    memory: int = Field(
+        default=600, gt=0, description="The exemplars in all: at least one for each class."
+    )
+    reduction: Literal["mean", "sum"] = Field(
+        default="mean", description="Of the sigmoid loss over the classes: `mean` or `sum`."
+    )
+    temperature: float = Field(default=2, gt=0, description="Of the distillation's softmax.")
+    balance_epochs: int = Field(
+        default=14,
+        ge=0,
+        description="The epochs of the balanced fine-tuning on the exemplars. 0 skips it.",
+    )
+    balance_lr: float = Field(
+        default=0.001,
+        gt=0,
+        description="The balanced fine-tuning's learning rate. Under AdamW, 0.0001 by default.",
+    )
+    random_features: int = Field(
+        default=4096,
+        ge=2,
+        description="The width of the random ReLU layer. The model grows with the square of this.",
+    )
+    strength: float | None = Field(
+        default=None,
+        gt=0,
+        description="The ridge penalty λ. By default, generalised cross-validation chooses it.",
+    )
+    threshold: float | None = Field(
+        default=None,
+        gt=0,
+        le=2,
+        description="Without labels, the distance beyond which an object is new. By default, the "
+        "method's own.",
+    )
 
-    memory: PositiveInt = 600
-    reduction: Literal["mean", "sum"] = "mean"
-    temperature: PositiveFloat = 2
-    balance_epochs: NonNegativeInt = 14
-    balance_lr: PositiveFloat = 0.001
-    random_features: Annotated[int, Field(ge=2)] = 4096
-    strength: PositiveFloat | None = None
-    threshold: Annotated[float, Field(gt=0, le=2)] | None = None
-    options: dict[str, Any] = Field(default_factory=dict)  # a custom method's own
-
-    @field_validator("backbone", "augment")
+    @field_validator("augment")
     @classmethod
-    def _known(cls, value: str, info: ValidationInfo) -> str:
-        choices = list(designs() if info.field_name == "backbone" else RECIPES)
-        if value not in choices:
-            raise ValueError(suggest(value, choices))
-        return value
+    def _require_recipe(cls, name: str) -> str:
+        if name not in RECIPES:
+            raise ValueError(suggest(name, RECIPES))
+        return name
 
-    @model_validator(mode="after")
-    def _weights_are_used(self) -> Self:
-        if self.weights is not None and not self.pretrained:
-            raise ValueError("weights= has no effect with pretrained=false: set pretrained=true")
-        return self
+    def overridden_keys(self) -> dict[str, str]:
+        keys = {"lr_marks": "lr_every"} if self.lr_every else {}
+        if not self.balance_epochs:
+            keys["balance_lr"] = "balance_epochs"
+        return keys | super().overridden_keys()
 
-    @model_validator(mode="after")
-    def _patches_fit(self) -> Self:
-        design = TRANSFORMERS.get(self.backbone)
-        if design and self.image_size % design.patch:
-            raise ValueError(
-                f"{self.backbone} cuts images into patches of {design.patch} pixels: "
-                f"set image_size to a multiple of {design.patch}"
+    def memory_needs(self) -> dict[str, float]:
+        return {
+            # Three bytes for each pixel as it is read, and twelve as the network's input.
+            "batch_size": 15 * self.batch_size * self.image_size**2 / jax.process_count(),
+            "random_features": 3 * 8 * self.random_features**2,  # three matrices of float64
+        }
+
+    def check(self, used: set[str]) -> None:
+        super().check(used)
+        if (patch := find_patch_size(self.backbone)) and self.image_size % patch:
+            raise UserError(
+                f"{self.backbone} cuts images into patches of {patch} pixels: "
+                f"set image_size to a multiple of {patch}"
             )
-        return self
-
-    def schedule(self, epochs: int, lr: float) -> Schedule:
-        drops = [mark * epochs for mark in self.lr_marks]
-        if self.lr_every:
-            drops = list(range(self.lr_every, epochs, self.lr_every))
-        return Schedule(epochs, lr, self.momentum, self.weight_decay, drops, self.lr_decay)
+        if "strength" in used and self.strength and self.strength < _SMALLEST_STRENGTH:
+            raise UserError(
+                f"strength={self.strength} is lost in rounding: set {_SMALLEST_STRENGTH} or more"
+            )

@@ -6,10 +6,22 @@ from collections.abc import Sequence
 
 import typer
 
-from jaxinc.cli.commands import app
-from jaxinc.cli.process import prepare_process
+from jaxinc.cli import experiments, models
+from jaxinc.cli.process import allow_large_images, prepare_process
 from jaxinc.errors import UserError
-from jaxinc.text import printable
+from jaxinc.utils.text import printable
+
+app = typer.Typer(
+    help="Teach a classifier or a detector new things without the old data, and measure what "
+    "it forgets.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.callback()(allow_large_images)
+app.add_typer(models.app)
+app.add_typer(experiments.app)
 
 
 def invoke(arguments: Sequence[str]) -> int:
@@ -27,6 +39,7 @@ def invoke(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    """Run the command line of this process, and exit."""
     prepare_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

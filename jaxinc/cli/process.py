@@ -7,7 +7,7 @@ import warnings
 # XLA maps its scratch space anew for every update, and faulting that in is slow unless the pages
 # are huge. Keeping freed memory instead is as fast, but fragments the heap badly.
 HUGE_PAGES = "glibc.malloc.hugetlb=1"
-MOST_PIXELS = 300_000_000  # Pillow's own limit would refuse a 200-megapixel phone photo
+MAX_PIXELS = 300_000_000  # Pillow's own limit would refuse a 200-megapixel phone photo
 
 
 def prepare_process() -> None:
@@ -26,7 +26,8 @@ def prepare_process() -> None:
 
 
 def allow_large_images() -> None:
+    """Raise Pillow's limit on an image's pixels."""
     import PIL.Image
 
-    PIL.Image.MAX_IMAGE_PIXELS = MOST_PIXELS // 2  # it warns from this, and refuses from twice this
+    PIL.Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # it warns from this, and refuses from twice this
     warnings.simplefilter("ignore", PIL.Image.DecompressionBombWarning)

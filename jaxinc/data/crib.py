@@ -17,8 +17,8 @@ from jaxinc.data.images import FileImage, Image
 from jaxinc.data.patches import Box, Frame, Patch, negative_box
 from jaxinc.data.records import UNSPLIT, Dataset, Example, class_name
 from jaxinc.errors import UserError
-from jaxinc.seeds import make_rng
-from jaxinc.text import plural
+from jaxinc.utils.seeds import make_rng
+from jaxinc.utils.text import plural
 
 FORMAT = 1
 BOXES = "bboxes.npy"

@@ -6,8 +6,8 @@ from pathlib import Path
 from jaxinc.data.images import FileImage
 from jaxinc.data.records import UNSPLIT, Dataset, Example, class_name, split_role
 from jaxinc.errors import UserError
-from jaxinc.progress import log
-from jaxinc.text import plural
+from jaxinc.utils.progress import log
+from jaxinc.utils.text import plural
 
 # HEIC counts as an image so that it gets an error that names it, and is not skipped.
 _SUFFIXES = {

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from jaxinc.data.records import Example, Record, Splits, by_class, by_clip
-from jaxinc.seeds import make_rng
+from jaxinc.utils.seeds import make_rng
 
 T = TypeVar("T")
 # (records, share, seed, purpose) → those to keep, and those held out

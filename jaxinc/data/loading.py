@@ -9,8 +9,8 @@ import numpy as np
 from jaxinc.data.images import ArrayImage, Image
 from jaxinc.data.records import Example
 from jaxinc.errors import UserError
-from jaxinc.progress import log, track
-from jaxinc.text import plural
+from jaxinc.utils.progress import log, track
+from jaxinc.utils.text import plural
 
 T = TypeVar("T")
 

@@ -10,9 +10,9 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from jaxinc.config import suggest
 from jaxinc.data.images import Image, Picture
 from jaxinc.errors import UserError
+from jaxinc.utils.config import suggest
 
 UNSPLIT = "all"  # the one split of data that has none
 

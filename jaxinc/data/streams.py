@@ -9,11 +9,11 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from jaxinc.config import Config, suggest
 from jaxinc.data.records import Example, by_clip, class_name
 from jaxinc.errors import UserError
-from jaxinc.seeds import make_rng
-from jaxinc.text import plural
+from jaxinc.utils.config import Config, suggest
+from jaxinc.utils.seeds import make_rng
+from jaxinc.utils.text import plural
 
 _Names = Annotated[tuple[str, ...], Field(min_length=1)]
 _MAX_COUNT = 1_000_000  # more draws or repeats than this can only exhaust memory

@@ -28,7 +28,7 @@ from jaxinc.data.records import (
     class_name,
 )
 from jaxinc.errors import UserError
-from jaxinc.progress import track
+from jaxinc.utils.progress import track
 
 _IGNORE_FLAGS = "is_difficult", "is_crowd"
 

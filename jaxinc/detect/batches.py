@@ -1,33 +1,59 @@
-"""Boxed images as padded batches: new images of one task, and exemplars of one old task."""
+"""Images with boxes as padded batches."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
+import jax
 import numpy as np
 
 from jaxinc.data.loading import chunks
-from jaxinc.detect.canvas import Size, paint, scaled, shared_canvases
+from jaxinc.data.records import BoxedImage
+from jaxinc.detect.canvas import (
+    Size,
+    choose_canvas,
+    group_by_canvas,
+    resize_and_pad,
+    share_canvases,
+)
 from jaxinc.detect.matching import IGNORED, Targets
-from jaxinc.detect.model import Labelled, Task
-from jaxinc.detect.objective import Role
-from jaxinc.detect.settings import Settings
-from jaxinc.detect.views import Part
-from jaxinc.engine import parallel
-from jaxinc.engine.training import Loader
+from jaxinc.detect.ops.boxes import STRIDE
+from jaxinc.detect.task import TrainingImage
+from jaxinc.detect.views import Batch
+from jaxinc.train import parallel
+from jaxinc.train.parallel import ShardedBatch
 
 
-class Pool:
-    """One task's images, grouped by canvas."""
+def box_capacity(images: Sequence[BoxedImage]) -> int:
+    """Return the power of two, at least 32, that the boxes of each of `images` fit in."""
+    most = max((len(image.boxes) for image in images), default=1)
+    return max(1 << (most - 1).bit_length(), 32)
 
-    def __init__(self, task: Task, images: Sequence[Labelled], canvases: int) -> None:
-        self.task, self.images = task, images
-        sizes = [scaled(one.boxed.image.size, task.scale) for one in images]
-        self.groups = shared_canvases(sizes, task.scale, canvases)
-        most = max(len(one.boxed.boxes) for one in images)
-        self.capacity = max(1 << (most - 1).bit_length(), 32)
+
+@dataclass(frozen=True)
+class TaskDataset:
+    """One task's images, and the shapes that their batches are padded to.
+
+    Attributes:
+        images: What to train on.
+        classes: The task's, from slot 1 on.
+        scale: The images' short side.
+        groups: The indices of the images on each canvas.
+        capacity: The boxes that an image is padded to.
+        slots: The width that the task's head is padded to.
+        blanks: Zeros for each of the extras that any image in training has.
+    """
+
+    images: Sequence[TrainingImage]
+    classes: Sequence[str]
+    scale: int
+    groups: Mapping[Size, Sequence[int]]
+    capacity: int
+    slots: int
+    blanks: Mapping[str, np.ndarray]
 
     def epoch(self, size: int, rng: np.random.Generator) -> list[tuple[Size, Sequence[int]]]:
+        """Shuffle each canvas's images into batches of at most `size`."""
         return [
             (canvas, rows)
             for canvas, group in self.groups.items()
@@ -35,72 +61,82 @@ class Pool:
         ]
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[Size, Sequence[int]]:
-        """A batch in which each image is as likely to come first."""
+        """Draw one batch, whose canvas is as likely as its share of the images."""
         first = int(rng.integers(len(self.images)))
         canvas, group = next(item for item in self.groups.items() if first in item[1])
         return canvas, rng.permutation(group)[:size].tolist()
 
-    def loader(
+    def reader(
         self, canvas: Size, rows: Sequence[int], size: int, flip: bool, rng: np.random.Generator
-    ) -> Loader:
-        """Every host draws the whole batch's random numbers, and reads its own share."""
+    ) -> Callable[[], ShardedBatch]:
+        """Draw a whole batch's random numbers, and return a reader of this host's share."""
         flips = flip & (rng.random(len(rows)) < 0.5)
         keys = rng.integers(1 << 32, size=(len(rows), 2), dtype=np.uint32)
-        own = list(parallel.share(range(len(rows)), size))
-        chosen = [self.images[rows[index]] for index in own]
+        own = list(parallel.host_share(range(len(rows)), size))
+        chosen = [rows[index] for index in own]
         return lambda: parallel.shard(
-            self._part(canvas, chosen, flips[own].tolist(), keys[own]), size
+            self.read(canvas, chosen, flips[own].tolist(), keys[own]), size
         )
 
-    def _part(self, canvas: Size, chosen: list[Labelled], flips: list[bool], keys: Any) -> Part:
-        pixels, sizes = paint([one.boxed.image for one in chosen], self.task.scale, canvas, flips)
-        numbers = {name: slot for slot, name in enumerate(self.task.classes, 1)}
+    def read(self, canvas: Size, rows: Sequence[int], flips: list[bool], keys: Any) -> Batch:
+        """Decode the images at `rows`, and pad them and their boxes."""
+        chosen = [self.images[row] for row in rows]
+        pixels, sizes = resize_and_pad(
+            [one.boxed.image for one in chosen], self.scale, canvas, flips
+        )
+        numbers = {name: slot for slot, name in enumerate(self.classes, 1)}
         boxes = np.zeros((len(chosen), self.capacity, 4), np.float32)
         slots = np.zeros((len(chosen), self.capacity), np.int32)
-        unlabelled = np.ones((len(chosen), 1 + len(numbers)), bool)
-        for row, (boxed, labelled) in enumerate(chosen):
-            own = boxed.boxes * np.tile(sizes[row] / boxed.image.size, 2)
+        unlabelled = np.ones((len(chosen), self.slots), bool)
+        for row, one in enumerate(chosen):
+            own = one.boxed.boxes * np.tile(sizes[row] / one.boxed.image.size, 2)
             if flips[row]:
                 own[:, ::2] = sizes[row, 0] - own[:, 2::-2]
             boxes[row, : len(own)] = own
-            pairs = zip(boxed.labels, boxed.ignored, strict=True)
+            pairs = zip(one.boxed.labels, one.boxed.ignored, strict=True)
             slots[row, : len(own)] = [IGNORED if off else numbers[name] for name, off in pairs]
-            unlabelled[row, 1:] = [name not in labelled for name in numbers]
-        return Part(pixels, sizes, Targets(boxes, slots, unlabelled), keys)
+            unlabelled[row, 1 : 1 + len(numbers)] = [name not in one.classes for name in numbers]
+        extras = {
+            name: np.array(
+                [one.extras.get(name, blank) for one in chosen],
+                jax.dtypes.canonicalize_dtype(blank.dtype),
+            ).reshape(len(chosen), *blank.shape)
+            for name, blank in self.blanks.items()
+        }
+        return Batch(pixels, sizes, Targets(boxes, slots, unlabelled), keys, extras)
 
 
-class Feed(NamedTuple):
-    settings: Settings
-    new: dict[int, Pool]  # by task
-    exemplars: dict[int, Pool]
-    teachers: Sequence[int]  # the old tasks whose heads take turns on the new images
+def make_batch(
+    images: Sequence[BoxedImage],
+    classes: Sequence[str],
+    scale: int = 320,
+    *,
+    canvas: Size | None = None,
+    capacity: int | None = None,
+    stride: int = STRIDE,
+    rng: np.random.Generator | None = None,
+) -> Batch:
+    """Resize and pad images and their boxes, for `FasterRCNN.outputs` and its `losses`.
 
-    @property
-    def updates(self) -> int:
-        groups = [group for pool in self.new.values() for group in pool.groups.values()]
-        return sum(-(-len(group) // self.settings.batch_size) for group in groups)
+    Args:
+        images: Records of a data set from `jaxinc.open_dataset`. Other classes' boxes are dropped.
+        classes: The task's classes, of which the first is slot 1.
+        scale: The images' short side after resizing.
+        canvas: The padded width and height. By default, the least of a few fixed sizes that fits.
+        capacity: The boxes that each image is padded to. By default, a power of two from 32.
+        stride: That of the detector's map, which a default canvas is a multiple of.
+        rng: Mirrors half of the images and seeds the losses' samples. Without it, none is mirrored.
 
-    def epoch(self, epoch: int, rng: np.random.Generator) -> Iterator[Loader]:
-        # Apart, so that the new images come in the same way with exemplars and without.
-        settings, (rng, rehearsal) = self.settings, rng.spawn(2)
-        planned = [
-            (task, *batch)
-            for task, pool in self.new.items()
-            for batch in pool.epoch(settings.batch_size, rng)
-        ]
-        for update, index in enumerate(rng.permutation(len(planned)), epoch * len(planned)):
-            task, canvas, rows = planned[index]
-            teacher = self.teachers[update % len(self.teachers)] if self.teachers else -1
-            load = self.new[task].loader(canvas, rows, settings.batch_size, settings.flip, rng)
-            parts = {Role(False, task, teacher): load}
-            if self.exemplars:
-                old, pool = list(self.exemplars.items())[update % len(self.exemplars)]
-                size = settings.exemplar_batch
-                load = pool.loader(*pool.draw(size, rehearsal), size, settings.flip, rehearsal)
-                parts[Role(True, old, old if self.teachers else -1)] = load
-            yield partial(_together, parts)
-
-
-def _together(loaders: dict[Role, Loader]) -> tuple[Any, Any]:
-    parts, masks = zip(*(load() for load in loaders.values()), strict=True)
-    return dict(zip(loaders, parts, strict=True)), dict(zip(loaders, masks, strict=True))
+    Returns:
+        A `Batch` of NumPy arrays, each with a row for every image.
+    """
+    records = [TrainingImage(image.filter_classes(classes), tuple(classes)) for image in images]
+    canvases = share_canvases([choose_canvas(one.image.size, scale, stride) for one in images], 1)
+    capacity = capacity or box_capacity(images)
+    dataset = TaskDataset(
+        records, classes, scale, group_by_canvas(canvases), capacity, 1 + len(classes), {}
+    )
+    draws = rng or np.random.default_rng(0)
+    flips = (rng is not None) & (draws.random(len(images)) < 0.5)
+    keys = draws.integers(1 << 32, size=(len(images), 2), dtype=np.uint32)
+    return dataset.read(canvas or canvases[0], range(len(images)), flips.tolist(), keys)

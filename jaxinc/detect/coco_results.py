@@ -8,10 +8,10 @@ from typing import Any
 
 from jaxinc.data.boxed.files import SET_BYTES, content, stem
 from jaxinc.data.records import class_name
-from jaxinc.detect.api import Detected
-from jaxinc.engine.disk import require_ours, write_bytes
+from jaxinc.detect.results import Detected
 from jaxinc.errors import UserError
-from jaxinc.progress import log
+from jaxinc.store.disk import require_ours, write_bytes
+from jaxinc.utils.progress import log
 
 _SIGNATURE = rb'\A\[(\]\Z|\{"jaxinc_task")'
 

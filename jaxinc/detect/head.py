@@ -7,58 +7,96 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxinc.detect import boxes
+from jaxinc.detect import ops
 from jaxinc.detect.matching import Targets, sample
-from jaxinc.detect.nms import nms
 from jaxinc.detect.rpn import Proposals, smooth_l1, weighted_mean
 
-WEIGHTS = 10, 5
-LEAST_SCORE = 1e-3
+WEIGHTS = 10, 5  # of the box coding
+SCORE_FLOOR = 1e-3  # under which there is no detection
 
 
 class Regions(NamedTuple):
+    """The regions of one image that the head trains on."""
+
     boxes: Array  # [count, 4]
     slots: Array  # [count]; 0 for the background
     deltas: Array  # [count, 4]: to the true box
-    real: Array
+    valid: Array  # bool [count]
+
+
+class Limits(NamedTuple):
+    """How many boxes each stage of detection keeps of an image.
+
+    Attributes:
+        candidates: The anchors before the RPN's NMS.
+        proposals: Those after it.
+        detections: The final boxes.
+        nms: The IoU over which a class's detections suppress each other.
+    """
+
+    candidates: int = 2000
+    proposals: int = 300
+    detections: int = 100
+    nms: float = 0.5
 
 
 class Detections(NamedTuple):
-    boxes: Array  # [count, 4], the best first
+    """An image's detections, the best first. In a batch, each field has a first axis n.
+
+    Attributes:
+        boxes: [count, 4].
+        slots: int [count]. The task's first class is slot 1.
+        scores: [count], which are 0 for padding.
+    """
+
+    boxes: Array
     slots: Array
-    scores: Array  # 0 for padding
+    scores: Array
 
 
 def sample_regions(
     key: Array, proposals: Proposals, targets: Targets, count: int, balance: bool
 ) -> Regions:
+    """Draw `count` regions from the proposals and the true boxes, at most a quarter on objects."""
     candidates = jnp.concatenate([proposals.boxes, targets.boxes])
-    usable = jnp.concatenate([proposals.real, targets.slots > 0])
+    usable = jnp.concatenate([proposals.valid, targets.slots > 0])
     draw = partial(sample, count=count, share=0.25, thresholds=(0.5, 0.5), balance=balance)
-    rows, matches, positive, real = draw(key, candidates, usable, targets)
-    deltas = boxes.encode(targets.boxes[matches], candidates[rows], WEIGHTS)
-    return Regions(candidates[rows], positive * targets.slots[matches], deltas, real)
+    rows, matches, positive, valid = draw(key, candidates, usable, targets)
+    deltas = ops.encode(targets.boxes[matches], candidates[rows], WEIGHTS)
+    return Regions(candidates[rows], positive * targets.slots[matches], deltas, valid)
 
 
 def head_loss(
     logits: Array, deltas: Array, regions: Regions, unlabelled: Array, knee: float
-) -> Array:
-    """Cross-entropy and smooth-L1. A region without a box may be of any `unlabelled` slot."""
+) -> tuple[Array, Array]:
+    """Compute the head's two losses, as means over the valid regions.
+
+    Args:
+        logits: [r, slots].
+        deltas: [r, slots, 4].
+        regions: What `sample_regions` drew.
+        unlabelled: bool [slots]. A region without a box may be any of these slots.
+        knee: Of the smooth-L1 loss.
+
+    Returns:
+        The cross-entropy, and the smooth-L1 loss of the objects' boxes.
+    """
     rows, foreground = jnp.arange(len(logits)), regions.slots > 0
     logs = jax.nn.log_softmax(logits)
     background = jax.nn.logsumexp(jnp.where(unlabelled[None], logs, -1e9), -1)
-    errors = deltas[rows, regions.slots] - regions.deltas
-    losses = jnp.where(foreground, smooth_l1(errors, knee) - logs[rows, regions.slots], -background)
-    return weighted_mean(losses, regions.real)
+    cross_entropy = -jnp.where(foreground, logs[rows, regions.slots], background)
+    errors = jnp.where(foreground, smooth_l1(deltas[rows, regions.slots] - regions.deltas, knee), 0)
+    return weighted_mean(cross_entropy, regions.valid), weighted_mean(errors, regions.valid)
 
 
-def detections(
-    logits: Array, deltas: Array, proposals: Proposals, size: Array, threshold: float, count: int
+def select_detections(
+    logits: Array, deltas: Array, proposals: Proposals, size: Array, limits: Limits
 ) -> Detections:
-    scores = jax.nn.softmax(logits)[:, 1:] * proposals.real[:, None]
+    """Turn `logits` [r, slots] and `deltas` [r, slots, 4] into boxes, with NMS by class."""
+    scores = jax.nn.softmax(logits)[:, 1:] * proposals.valid[:, None]
     slots = jnp.tile(jnp.arange(1, logits.shape[1]), len(logits))
-    moved = boxes.clip(boxes.decode(deltas[:, 1:], proposals.boxes[:, None], WEIGHTS), size)
+    moved = ops.clip(ops.decode(deltas[:, 1:], proposals.boxes[:, None], WEIGHTS), size)
     moved, scores = moved.reshape(-1, 4), scores.ravel()
-    usable = (scores >= LEAST_SCORE) & (boxes.area(moved) > 0)
-    rows, real = nms(moved, jnp.where(usable, scores, -jnp.inf), threshold, count, slots)
-    return Detections(moved[rows], slots[rows], scores[rows] * real)
+    ranked = jnp.where((scores >= SCORE_FLOOR) & (ops.area(moved) > 0), scores, -jnp.inf)
+    rows, valid = ops.nms(moved, ranked, limits.nms, limits.detections, slots)
+    return Detections(moved[rows], slots[rows], scores[rows] * valid)

@@ -2,38 +2,41 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from math import ceil
 from typing import Any
 
 import numpy as np
 from jax import Array
 
 from jaxinc.data.records import BoxedImage
-from jaxinc.detect import network
-from jaxinc.detect.batches import Pool
-from jaxinc.detect.boxes import STRIDE
-from jaxinc.detect.canvas import scaled
+from jaxinc.detect.batches import make_batch
+from jaxinc.detect.canvas import scale_size
 from jaxinc.detect.distillation import energy
 from jaxinc.detect.inference import MIN_SCORE
-from jaxinc.detect.model import Detector, Labelled, Task
+from jaxinc.detect.module import FasterRCNN
+from jaxinc.detect.network import Network
 from jaxinc.detect.settings import StepSettings
-from jaxinc.detect.views import Part, View
-from jaxinc.drawing import Illustration, draw_boxes, overlay_attention
-from jaxinc.engine import parallel
+from jaxinc.detect.task import Task
+from jaxinc.detect.task_head import TaskHead
+from jaxinc.detect.views import Batch, DetectorOutputs
 from jaxinc.metrics.precision import ScoredBoxes
+from jaxinc.nn.state import Structure
+from jaxinc.reporting.drawing import Illustration, draw_boxes, overlay_attention
+from jaxinc.train import parallel
+from jaxinc.utils.arithmetic import ceil_div
 
 _SAMPLES, _EXEMPLARS, _HEIGHT = 2, 4, 240
 
 
-def samples(task: Task, test: Sequence[BoxedImage]) -> list[int]:
-    """Test images that show an object of the task, evenly spaced and whatever it found in them."""
+def choose_samples(task: Task, test: Sequence[BoxedImage]) -> list[int]:
+    """Choose test images that show an object of the task, evenly and whatever it found in them."""
     rows = [row for row, boxed in enumerate(test) if set(boxed.objects) & set(task.classes)]
-    return rows[:: ceil(len(rows) / _SAMPLES)]
+    return rows[:: ceil_div(len(rows), _SAMPLES)]
 
 
-def detections(
+def draw_detections(
     task: Task, images: Sequence[BoxedImage], found: Sequence[ScoredBoxes]
 ) -> Illustration:
+    """Draw what the task `found` in each of `images`."""
     pictures = []
     for boxed, (boxes, labels, scores) in zip(images, found, strict=True):
         marks = [m for m in zip(labels, scores, boxes, strict=True) if m[1] >= MIN_SCORE]
@@ -41,45 +44,49 @@ def detections(
     return Illustration("detections", task.name, pictures)
 
 
-def exemplars(task: Task) -> Illustration:
+def draw_exemplars(task: Task) -> Illustration:
+    """Draw the task's first exemplars with their boxes."""
     pictures = []
-    for boxed, _ in task.exemplars[:_EXEMPLARS]:
+    for boxed in (one.boxed for one in task.exemplars[:_EXEMPLARS]):
         marks = [(label, None, box) for label, box in zip(boxed.labels, boxed.boxes, strict=True)]
         pictures.append(draw_boxes(boxed.image, marks, _HEIGHT))
     return Illustration("exemplars", task.name, pictures)
 
 
 @lru_cache(maxsize=32)
-def _compiled_attention(settings: StepSettings) -> Callable[[Any, Any], Any]:
-    def maps(weights: Any, part: Part) -> tuple[Array, Array]:
-        arrays, head = weights
-        frozen = network.frozen_features(settings, arrays, part.pixels, part.sizes)
-        features = network.shared_features(settings.backbone, arrays, frozen)
-        view = View(settings, arrays, head, features, part.sizes)
-        return energy(view.map), view.top_down(part.targets)
+def _compile_attention(
+    trunk: Structure[FasterRCNN], head: Structure[TaskHead], settings: StepSettings
+) -> Callable[[Any, Any], Any]:
+    def compute_maps(weights: Any, batch: Batch) -> tuple[Array, Array]:
+        module, own = trunk.merge(weights[0]), head.merge(weights[1])
+        features = module.feature_map(batch.pixels, batch.sizes)
+        outputs = DetectorOutputs(own, features, batch.sizes, module.anchors, settings)
+        return energy(outputs.map), outputs.top_down(batch.targets)
 
-    return parallel.map_batches(maps)
+    return parallel.map_batches(compute_maps)
 
 
-def attention(model: Detector, task: Task, images: Sequence[BoxedImage]) -> list[Illustration]:
-    """The maps of equations 4 and 5, as the next step's teacher would have them."""
-    labelled = [Labelled(boxed.filter_classes(task.classes), task.classes) for boxed in images]
-    pool = Pool(task, labelled, canvases=1)
-    ((canvas, rows),) = pool.groups.items()
-    part, _ = pool.loader(canvas, rows, _SAMPLES, False, np.random.default_rng(0))()
-    weights = parallel.replicate((model.fixed | model.body, task.head))
-    both = _compiled_attention(model.settings.compiled())(weights, part)
+def draw_attention(
+    network: Network, task: Task, images: Sequence[BoxedImage]
+) -> list[Illustration]:
+    """Draw the maps of equations 4 and 5, as the next step's teacher would have them."""
+    batch = parallel.shard_whole(
+        make_batch(images, task.classes, task.scale, stride=network.stride)
+    )
+    trunk, arrays = network.replicate(task.settings.precision)
+    run = _compile_attention(trunk, network.head_structure, task.settings.step_settings())
+    bottom_up, top_down = run((arrays, task.replicated_head), batch.rows)
 
-    def overlaid(maps: Array) -> list[np.ndarray]:
+    def overlay(maps: Array) -> list[np.ndarray]:
         pictures = []
         for boxed, cells in zip(images, parallel.gather(maps, len(images)), strict=True):
-            across, down = (ceil(side / STRIDE) for side in scaled(boxed.image.size, task.scale))
-            pictures.append(
-                overlay_attention(draw_boxes(boxed.image, [], _HEIGHT), cells[:down, :across])
-            )
+            size = scale_size(boxed.image.size, task.scale)
+            across, down = (ceil_div(side, network.stride) for side in size)
+            plain = draw_boxes(boxed.image, [], _HEIGHT)
+            pictures.append(overlay_attention(plain, cells[:down, :across]))
         return pictures
 
     return [
-        Illustration("bottom-up", task.name, overlaid(both[0])),
-        Illustration("top-down", task.name, overlaid(both[1])),
+        Illustration("bottom-up", task.name, overlay(bottom_up)),
+        Illustration("top-down", task.name, overlay(top_down)),
     ]

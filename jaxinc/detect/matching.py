@@ -6,26 +6,36 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxinc.detect.boxes import area, intersection, iou
+from jaxinc.detect.ops import area, intersection, iou
 
 IGNORED = -1
 
 
 class Targets(NamedTuple):
-    boxes: Any  # [capacity, 4]
-    slots: Any  # [capacity]: the class's slot, 0 for padding, or IGNORED
-    unlabelled: Any  # [slots], bool: the background, and any class that was not looked for
+    """An image's true boxes, padded to a fixed capacity. In a batch, each field has a first axis n.
+
+    Attributes:
+        boxes: [capacity, 4].
+        slots: int [capacity]: the class's slot, 0 for padding, or -1 for a box to ignore.
+        unlabelled: bool [slots]: the background, and any class that was not looked for.
+    """
+
+    boxes: Any
+    slots: Any
+    unlabelled: Any
 
 
 class Sample(NamedTuple):
+    """The candidates that a loss is computed on."""
+
     rows: Array  # [count]: into the candidates
     matches: Array  # into the true boxes
     positive: Array
-    real: Array
+    valid: Array
 
 
 def class_sizes(slots: Array, positive: Array) -> Array:
-    """For each row, how many positives are of its class."""
+    """Count, for each of `slots` [n], the `positive` [n] rows of its class. Returns [n]."""
     return ((slots[:, None] == slots[None]) & positive[None]).sum(1)
 
 
@@ -38,24 +48,31 @@ def sample(
     count: int,
     share: float,
     thresholds: tuple[float, float],
-    rescue: bool = False,
+    allow_low_quality_matches: bool = False,
     balance: bool = False,
 ) -> Sample:
-    """`count` candidates, of which at most `share` are positive.
+    """Match candidates to true boxes, and draw some of them.
 
-    One is negative under the first IoU and positive from the second. With `rescue`, so is the best
-    for each true box. One that lies on an ignored box is never negative. With `balance`, a
-    positive's weight in the draw is one over the number of positives of its class.
+    Args:
+        key: For the draw.
+        candidates: Anchors or proposals, [n, 4]. One on an ignored box is never negative.
+        usable: bool [n].
+        targets: The true boxes.
+        count: How many to draw.
+        share: The most that may be positive, as a share of `count`.
+        thresholds: A candidate is negative under the first IoU, and positive from the second.
+        allow_low_quality_matches: Whether the best candidate for each true box is positive too.
+        balance: Whether to weigh each positive by one over the number of positives of its class.
     """
     low, high = thresholds
     every = iou(candidates, targets.boxes)
     ious = jnp.where(usable[:, None] & (targets.slots > 0)[None], every, 0)
     positive = ious.max(1) >= high
-    if rescue:
+    if allow_low_quality_matches:
         positive |= ((ious >= ious.max(0, keepdims=True) - 1e-6) & (ious > 0)).any(1)
     covered = 2 * intersection(candidates, targets.boxes) >= area(candidates)[:, None]
-    doubtful = (((every >= low) | covered) & (targets.slots == IGNORED)[None]).any(1)
-    negative = usable & ~positive & ~doubtful & (ious.max(1) < low)
+    ignored = (((every >= low) | covered) & (targets.slots == IGNORED)[None]).any(1)
+    negative = usable & ~positive & ~ignored & (ious.max(1) < low)
 
     count, noise = min(count, len(candidates)), jax.random.uniform(key, usable.shape)
     priority = noise

@@ -1,70 +1,52 @@
-"""A detector's whole state. It is never modified: every change makes a new one."""
+"""A detector's whole state, and its stored form."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
-from jaxinc.config import suggest
-from jaxinc.data.records import BoxedImage, class_name
-from jaxinc.detect.network import without_slot
+import jax
+import numpy as np
+
+from jaxinc.core.model import Model
+from jaxinc.core.names import FormerNames, record_removal, record_rename
+from jaxinc.core.state import Codec
+from jaxinc.data.records import class_name
+from jaxinc.data.sources import Pictures, open_images
+from jaxinc.detect import inference
+from jaxinc.detect.module import FasterRCNN, TaskInfo
+from jaxinc.detect.network import Network
+from jaxinc.detect.results import Detected
 from jaxinc.detect.settings import Settings
+from jaxinc.detect.task import CODEC, Task
 from jaxinc.errors import UserError
-from jaxinc.nn.backbone import Arrays
+from jaxinc.nn.factory import BackboneConfig
+from jaxinc.nn.precision import Precision
+from jaxinc.store.generations import Groups
+from jaxinc.utils.config import suggest
+from jaxinc.utils.names import find_name, require_distinct
 
 
-class Labelled(NamedTuple):
-    boxed: BoxedImage
-    classes: tuple[str, ...]  # those that its data set labels; others may be in view without a box
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class DetectorModel(Model):
+    """A detector, as `jaxinc.load` returns it.
 
+    Attributes:
+        settings: Those with which it was created, from which each new task starts.
+        network: The backbone.
+        tasks: Each with its head, its settings and its exemplars.
+        former_names: What its tasks were called before they were renamed.
+    """
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Task:
-    name: str
-    scale: int
-    head: Arrays
-    classes: tuple[str, ...] = ()  # from slot 1 on
-    most: int = 0  # objects in one training image
-    seen: Mapping[bytes, bytes] = field(default_factory=dict)  # an image's digest → its boxes'
-    exemplars: tuple[Labelled, ...] = ()
-
-    def with_class_renamed(self, old: str, new: str) -> "Task":
-        if old in self.classes and new in self.classes:
-            raise UserError(f"the name '{new}' is taken in {self.name}: choose another")
-
-        def swap(names: tuple[str, ...]) -> tuple[str, ...]:
-            return tuple(new if name == old else name for name in names)
-
-        exemplars = [
-            Labelled(b.rename_classes({old: new}), swap(names)) for b, names in self.exemplars
-        ]
-        return replace(self, classes=swap(self.classes), exemplars=tuple(exemplars))
-
-    def without(self, gone: str) -> "Task":
-        if gone not in self.classes:
-            return self
-        classes = tuple(name for name in self.classes if name != gone)
-        exemplars = [
-            Labelled(boxed.filter_classes(classes), names) for boxed, names in self.exemplars
-        ]
-        return replace(
-            self,
-            head=without_slot(self.head, self.classes.index(gone) + 1),
-            classes=classes,
-            exemplars=tuple(one for one in exemplars if one.boxed.objects),
-        )
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Detector:
-    method: str
+    kind = "detector"
     settings: Settings
-    fixed: Arrays
-    body: Arrays
+    network: Network
     tasks: tuple[Task, ...] = ()
-    steps: int = 0
+    former_names: FormerNames = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
+        """Those of its tasks."""
         return [task.name for task in self.tasks]
 
     @property
@@ -72,47 +54,135 @@ class Detector:
         """Those of all tasks, each once."""
         return list(dict.fromkeys(name for task in self.tasks for name in task.classes))
 
-    def task(self, name: str) -> Task:
-        if (name := class_name(name)) not in self.names:
-            raise UserError(f"the model has no task {name}: {suggest(name, self.names)}")
-        return self.tasks[self.names.index(name)]
+    def build(self, precision: Precision) -> FasterRCNN:
+        """Return a module in training mode around its arrays, with all its tasks."""
+        module = self.network.build(precision)
+        module.heads.extend([self.network.head_structure.merge(task.head) for task in self.tasks])
+        module.task_info = tuple(TaskInfo(t.name, t.classes, t.limits) for t in self.tasks)
+        return module
 
-    def only(self, task: str | None) -> "Detector":
-        """With just that task, if one is named."""
+    @cached_property
+    def module(self) -> FasterRCNN:
+        """A `FasterRCNN` in evaluation mode. It takes images that are at a task's scale already.
+
+        It is a copy, so training it leaves the model alone.
+        """
+        module = self.build(self.settings.precision)
+        module.eval()
+        return jax.tree.map(jax.numpy.asarray, module)
+
+    @property
+    def codec(self) -> Codec:
+        return CODEC
+
+    def features(self, images: Pictures) -> np.ndarray:
+        """Return the mean of the map that the heads read, for each of `images`: [n, channels]."""
+        return inference.pool_features(self.network, open_images(images), self.settings)
+
+    def predict(self, images: Pictures, min_score: float = inference.MIN_SCORE) -> list[Detected]:
+        """Return the detections from `min_score` up in each of `images`, given as to `predict`."""
+        return inference.predict(self.network, open_images(images), self.tasks, min_score)
+
+    def task(self, name: str) -> Task:
+        """Return the task called `name`."""
+        return self.tasks[find_name(self.names, class_name(name), "task")]
+
+    def only(self, task: str | None) -> Self:
+        """Return it with just that task, if one is named."""
         return self if task is None else replace(self, tasks=(self.task(task),))
 
-    def _holders(self, name: str, within: str | None) -> list[Task]:
+    def with_task(self, task: Task) -> Self:
+        """Return it with `task` in place of the one of that name, or else after the others."""
+        tasks = {other.name: other for other in (*self.tasks, task)}
+        return replace(self, tasks=tuple(tasks.values()))
+
+    def _find_holders(self, name: str, within: str | None) -> list[Task]:
         """The tasks that have the class `name`, of all or of the one called `within`."""
-        tasks = self.tasks if within is None else [self.task(within)]
+        tasks = self.only(within).tasks
         if holders := [task for task in tasks if name in task.classes]:
             return holders
-        known = [*self.names * (within is None), *(c for task in tasks for c in task.classes)]
+        known = [*(self.names if within is None else ()), *self.only(within).classes]
         raise UserError(f"the model has no task or class {name}: {suggest(name, known)}")
 
-    def renamed(self, old: str, new: str, within: str | None = None) -> "Detector":
-        """A task; or else a class, in every task or `within` one."""
+    def rename(self, old: str, new: str, task: str | None = None) -> Self:
+        """Return it with a task renamed; or else a class, in every task or within `task`."""
         old, new = class_name(old), class_name(new)
-        whole = within is None and old in self.names
-        if not new.strip() or (whole and new in self.names):
-            raise UserError(f"the name '{new}' is taken or empty: choose another")
-        if whole:
-            tasks = [replace(task, name=new) if task.name == old else task for task in self.tasks]
-        else:
-            holders = self._holders(old, within)
-            tasks = [t.with_class_renamed(old, new) if t in holders else t for t in self.tasks]
-        return replace(self, tasks=tuple(tasks))
+        if task is None and old in self.names:
+            require_distinct([*self.names, new])
+            tasks = tuple(replace(t, name=new) if t.name == old else t for t in self.tasks)
+            return replace(
+                self, tasks=tasks, former_names=record_rename(self.former_names, old, new)
+            )
+        require_distinct([new])
+        holders = self._find_holders(old, task)
+        return replace(
+            self, tasks=tuple(t.rename_class(old, new) if t in holders else t for t in self.tasks)
+        )
 
-    def without(self, name: str, within: str | None = None) -> "Detector":
-        """Without a task; or else without a class, and any task that has no other."""
+    def forget(self, name: str, task: str | None = None) -> Self:
+        """Return it without a task; or else without a class, and any task that has no other."""
         name = class_name(name)
-        if within is None and name in self.names:
-            if self.task(name).classes != (name,) and any(name in t.classes for t in self.tasks):
+        tasks: Sequence[Task]
+        if task is None and name in self.names:
+            if self.task(name).classes != (name,) and name in self.classes:
                 raise UserError(
                     f"{name} is both a task and a class: pass --task to drop the class, "
                     "or rename the task to drop that"
                 )
-            tasks = [task for task in self.tasks if task.name != name]
+            tasks = [other for other in self.tasks if other.name != name]
         else:
-            holders = self._holders(name, within)
-            tasks = [task.without(name) if task in holders else task for task in self.tasks]
-        return replace(self, tasks=tuple(task for task in tasks if task.classes))
+            holders = self._find_holders(name, task)
+            tasks = [t.remove_class(name) if t in holders else t for t in self.tasks]
+        if not (tasks := tuple(other for other in tasks if other.classes)):
+            raise UserError(f"{name} is all that the model knows: delete its folder instead")
+        former_names = self.former_names
+        for gone in set(self.names) - {other.name for other in tasks}:
+            former_names = record_removal(former_names, gone)
+        return replace(self, tasks=tasks, former_names=former_names)
+
+    def describe(self) -> dict[str, Any]:
+        shared = self.settings.model_dump(mode="json")
+
+        def describe_task(task: Task) -> dict[str, Any]:
+            own = task.settings.model_dump(mode="json").items()
+            return {
+                "classes": list(task.classes),
+                "scale": task.scale,
+                "images": len(task.seen),
+                "exemplars": len(task.exemplars),
+                "former_names": dict(task.former_names),
+                "settings": {key: value for key, value in own if value != shared.get(key)},
+            }
+
+        return {
+            "method": self.method,
+            "steps": self.steps,
+            "images": sum(len(task.seen) for task in self.tasks),
+            "exemplars": sum(len(task.exemplars) for task in self.tasks),
+            "tasks": {task.name: describe_task(task) for task in self.tasks},
+            "former_names": dict(self.former_names),
+            "settings": shared,
+        }
+
+    def pack(self) -> tuple[dict[str, Any], Groups]:
+        arrays, entries = {"frozen": self.network.frozen, "backbone": self.network.trained}, []
+        for index, task in enumerate(self.tasks):
+            entry, groups = task.pack(f"task{index}")
+            entries.append(entry)
+            arrays |= groups
+        config, former_names = asdict(self.network.config), dict(self.former_names)
+        return {"backbone": config, "tasks": entries, "former_names": former_names}, arrays
+
+    @classmethod
+    def unpack(cls, manifest: dict[str, Any], arrays: Groups) -> Self:
+        settings = Settings.restore(manifest["settings"])
+        config, entries = BackboneConfig.from_json(manifest["backbone"]), manifest["tasks"]
+        backbone = arrays.get("frozen", {}), arrays.get("backbone", {})
+        return cls(
+            method=manifest["method"],
+            settings=settings,
+            steps=manifest["steps"],
+            network=Network(config, settings.anchors, *backbone),
+            tasks=tuple(Task.unpack(entry, arrays, f"task{k}") for k, entry in enumerate(entries)),
+            former_names=dict(manifest["former_names"]),
+        )

@@ -1,113 +1,87 @@
-"""The C4 network as pure functions of flat dictionaries of arrays, on batches of images.
+"""A stored detector's backbone as immutable arrays, and the modules that are built around them."""
 
-fixed   the stem, layer1, every BatchNorm, and the first weights of layer4
-body    the kernels of layer2 and layer3, which all tasks share
-head    one task's RPN, its own kernels of layer4, and its output layers
-"""
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from flax import nnx
 
-from jaxinc.detect.boxes import RATIOS
-from jaxinc.detect.roi_align import roi_align
-from jaxinc.detect.settings import Settings, StepSettings
-from jaxinc.nn import weights
-from jaxinc.nn.backbone import Arrays, build
-from jaxinc.nn.conv import conv2d
-from jaxinc.nn.precision import lowered
-from jaxinc.nn.resnet import ARCHITECTURES
-from jaxinc.seeds import make_rng
-
-_NORMALISER = np.array([weights.IMAGENET_MEAN, weights.IMAGENET_STD], "f")[:, None, None, None]
+from jaxinc.detect.module import FasterRCNN
+from jaxinc.detect.settings import Settings
+from jaxinc.detect.task_head import TaskHead
+from jaxinc.nn.factory import BackboneConfig, initialize_backbone, restore_backbone
+from jaxinc.nn.precision import Precision
+from jaxinc.nn.state import Arrays, Structure, get_arrays, split
+from jaxinc.train import parallel
 
 
-def _trained(arrays: Arrays, *layers: str) -> Arrays:
-    """All of those layers but their BatchNorm."""
-    own = {name: array for name, array in arrays.items() if name.startswith(layers)}
-    return {name: array for name, array in own.items() if array.ndim == 4 or ".se." in name}
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """What all tasks share.
 
+    Attributes:
+        config: How to build the backbone.
+        anchors: Their sides.
+        frozen: The backbone's arrays that never train, by dotted path.
+        trained: Its parameters.
+    """
 
-def initial_backbone(settings: Settings) -> tuple[Arrays, Arrays]:
-    """`fixed` and `body`."""
-    params, stats = weights.initial_weights(
-        settings.backbone, settings.pretrained, settings.weights, make_rng(settings.seed, "init")
-    )
-    body = _trained(params, "layer2", "layer3")
-    return {name: array for name, array in (params | stats).items() if name not in body}, body
+    config: BackboneConfig
+    anchors: tuple[float, ...]
+    frozen: Arrays
+    trained: Arrays
 
+    @classmethod
+    def create(cls, settings: Settings) -> "Network":
+        """Return a new network."""
+        config, arrays = initialize_backbone(
+            settings.backbone,
+            pretrained=settings.pretrained,
+            weights=settings.weights,
+            image_size=224,
+            rngs=settings.make_rngs("init"),
+        )
+        whole = cls(config, settings.anchors, arrays, {})
+        return whole.update(whole.build(None))
 
-def _layer(name: str, spread: float, rng: np.random.Generator, *shape: int) -> Arrays:
-    weight = rng.normal(0, spread, shape).astype(np.float32)
-    return {f"{name}.weight": weight, f"{name}.bias": np.zeros(shape[-1], np.float32)}
+    @cached_property
+    def _parts(self) -> tuple[Structure[FasterRCNN], Arrays]:
+        backbone = restore_backbone(self.config, self.frozen | self.trained)
+        return split(FasterRCNN(backbone, anchors=self.anchors, rngs=nnx.Rngs()))
 
+    def build(self, precision: Precision) -> FasterRCNN:
+        """Return a module in training mode, with no task."""
+        structure, arrays = self._parts
+        module = structure.merge(arrays)
+        module.precision = precision
+        module.train()
+        return module
 
-def new_head(
-    settings: Settings, fixed: Arrays, last: Arrays | None, rng: np.random.Generator
-) -> Arrays:
-    """A head with no class yet. Its RPN is a copy of the `last` task's, if there is one."""
-    features = ARCHITECTURES[settings.backbone].features
-    width, count = min(features // 2, 512), len(settings.anchors) * len(RATIOS)
-    return (
-        _layer("rpn.conv", 0.01, rng, 3, 3, features // 2, width)
-        | _layer("rpn.scores", 0.01, rng, width, count)
-        | _layer("rpn.deltas", 0.01, rng, width, 4 * count)
-        | {name: array for name, array in (last or {}).items() if name.startswith("rpn.")}
-        | _trained(fixed, "layer4")
-        | _layer("scores", 0.01, rng, features, 1)
-        | _layer("deltas", 0.001, rng, features, 4)
-    )
+    def update(self, module: FasterRCNN) -> "Network":
+        """Return it with the arrays that the backbone of `module` now has."""
+        frozen, trained = (get_arrays(module.backbone, k) for k in (nnx.Not(nnx.Param), nnx.Param))
+        return replace(self, frozen=jax.device_get(frozen), trained=jax.device_get(trained))
 
+    @cached_property
+    def stride(self) -> int:
+        """That of the map which the heads read."""
+        return self.build(None).feature.stride
 
-def grown(head: Arrays, classes: int, rng: np.random.Generator) -> Arrays:
-    """With outputs for so many more classes."""
-    features = len(head["scores.weight"])
-    fresh = _layer("scores", 0.01, rng, features, classes)
-    fresh |= _layer("deltas", 0.001, rng, features, 4 * classes)
-    return head | {name: np.concatenate([head[name], more], -1) for name, more in fresh.items()}
+    @cached_property
+    def head_structure(self) -> Structure[TaskHead]:
+        """Its `merge` builds a head around a task's arrays, for any number of classes."""
+        module = self.build(None)
+        return split(nnx.eval_shape(lambda: module.make_head(nnx.Rngs(0))))[0]
 
+    @cached_property
+    def _on_devices(self) -> dict[Precision, tuple[Structure[FasterRCNN], Arrays]]:
+        return {}
 
-def without_slot(head: Arrays, slot: int) -> Arrays:
-    columns = {"scores": [slot], "deltas": list(range(4 * slot, 4 * slot + 4))}
-    return {
-        name: np.delete(array, columns.get(name.partition(".")[0], []), -1)
-        for name, array in head.items()
-    }
-
-
-def _linear(head: Arrays, name: str, x: Array) -> Array:
-    y = x.reshape(-1, x.shape[-1]) @ head[f"{name}.weight"] + head[f"{name}.bias"][None]
-    return y.reshape(*x.shape[:-1], -1)
-
-
-def frozen_features(settings: StepSettings, arrays: Arrays, pixels: Array, sizes: Array) -> Array:
-    """The output of layer1 for uint8 `pixels` [n, h, w, 3], zero-padded beyond `sizes`."""
-    mean, deviation = _NORMALISER
-    down, across = (jnp.arange(pixels.shape[2 - k])[None] < sizes[:, k, None] for k in (1, 0))
-    inside = down[:, :, None, None] & across[:, None, :, None]
-    x = lowered(jnp.where(inside, (pixels - mean) / deviation, 0), settings.precision)
-    network = build(settings.backbone, arrays)
-    return network.stages(network.stem(x), 1, 1)
-
-
-def shared_features(backbone: str, arrays: Arrays, frozen: Array) -> Array:
-    """The C4 map [n, h / 16, w / 16, c]."""
-    return build(backbone, arrays).stages(frozen, 2, 3)
-
-
-def rpn_outputs(head: Arrays, features: Array) -> tuple[Array, Array]:
-    """Each anchor's logit [n, anchors] and deltas [n, anchors, 4]."""
-    x = conv2d(features, head["rpn.conv.weight"]) + head["rpn.conv.bias"][None, None, None]
-    logits, deltas = (_linear(head, name, jax.nn.relu(x)) for name in ("rpn.scores", "rpn.deltas"))
-    return logits.reshape(len(x), -1), deltas.reshape(len(x), -1, 4)
-
-
-def roi_outputs(
-    backbone: str, arrays: Arrays, head: Arrays, features: Array, rois: Array
-) -> tuple[Array, Array]:
-    """For `rois` [n, r, 4]: logits [n, r, slots] and deltas [n, r, slots, 4]."""
-    crops = jax.vmap(roi_align)(features, rois)
-    x = build(backbone, arrays | head).stages(crops.reshape(-1, *crops.shape[2:]), 4, 4)
-    x = x.mean((1, 2), jnp.float32).reshape(*rois.shape[:2], -1)
-    return _linear(head, "scores", x), _linear(head, "deltas", x).reshape(*x.shape[:2], -1, 4)
+    def replicate(self, precision: Precision) -> tuple[Structure[FasterRCNN], Arrays]:
+        """Return `build`'s module in evaluation mode, and its arrays on every device."""
+        if precision not in self._on_devices:
+            module = self.build(precision)
+            module.eval()
+            structure, arrays = split(module)
+            self._on_devices[precision] = structure, parallel.replicate(arrays)
+        return self._on_devices[precision]

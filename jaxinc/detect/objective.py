@@ -1,90 +1,124 @@
-"""What the compiled step computes for a detector: equation 2."""
+"""What the compiled step computes for a detector: equation 2.
 
+Heads are stacked, and a batch says by an index which it needs. So one program serves any number of
+old tasks. The module in training has the stack of the tasks that get new images as `heads[NEW]`,
+and that of the other tasks with exemplars, if there are any, as `heads[OLD]`.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jax import Array, lax
 
-from jaxinc.detect import network
-from jaxinc.detect.distillation import energy
-from jaxinc.detect.head import head_loss, sample_regions
-from jaxinc.detect.methods import Method
-from jaxinc.detect.rpn import rpn_loss, usable_anchors
-from jaxinc.detect.settings import StepSettings
-from jaxinc.detect.views import Pair, Part, View
-from jaxinc.engine.parallel import AXIS
-from jaxinc.nn.backbone import Arrays
+from jaxinc.core.state import TracedState, instantiate
+from jaxinc.detect.losses import distillation_weight
+from jaxinc.detect.module import FasterRCNN
+from jaxinc.detect.settings import Settings, StepSettings
+from jaxinc.detect.task_head import TaskHead
+from jaxinc.detect.views import Batch, DetectorOutputs, Pair
+from jaxinc.nn.state import Arrays, get_arrays, split, with_arrays
+from jaxinc.train.step import Term
+
+NEW, OLD, TEACHER = range(3)  # the stacks
 
 
 class Role(NamedTuple):
-    """A part's key in a batch. Being a key, it is static."""
+    """A part's key in an update's batch. Being a key, it is static."""
 
     exemplars: bool
-    task: int
-    teacher: int  # the old task whose head the teacher uses; -1 for no teacher
+    stack: int  # that holds the head of the images' task
+    rehearsed_stack: int  # that holds the student's version of the teacher's head
 
 
-class Weights(NamedTuple):
-    backbone: Arrays
-    heads: dict[int, Arrays]  # by task
+class Rows(NamedTuple):
+    """One part of an update's batch. Each index is the same for all the valid rows."""
+
+    batch: Batch
+    valid: Any  # bool [n]
+    head: Any  # int [n]: into `Role.stack`
+    rehearsed: Any  # into `Role.rehearsed_stack`
+    teacher: Any  # into the teacher's stack
 
 
-def detection_loss(view: View, part: Part) -> Array:
-    """Each image's four losses, added."""
-    settings, anchors, targets = view.settings, view.anchors, part.targets
-    usable = jax.vmap(partial(usable_anchors, anchors, border=settings.border_anchors))
-    first = jax.vmap(partial(rpn_loss, balance=settings.balance), (0, 0, 0, None, 0, 0))(
-        part.random(0), *view.rpn, anchors, usable(view.sizes), targets
-    )
-    sample = jax.vmap(partial(sample_regions, count=settings.rois, balance=settings.balance))
-    regions = sample(part.random(1), view.proposals, targets)
-    second = jax.vmap(partial(head_loss, knee=settings.box_knee))
-    return first + second(*view.outputs(regions.boxes), regions, targets.unlabelled)
+class Teacher(NamedTuple):
+    """The model before this step, and the method's state."""
+
+    params: Arrays  # the backbone's
+    heads: Arrays  # stacked
+    state: list[Any]  # the arrays of a `TracedState`
 
 
-def strength(teacher: View) -> Array | float:
-    """λ. Unless it is set, each image's is relative to the energy of the teacher's mean cell."""
-    if teacher.settings.distil is not None:
-        return teacher.settings.distil
-    total = jnp.where(teacher.cells, energy(teacher.map), 0).sum((1, 2))
-    return teacher.settings.distil_relative * teacher.cells.sum((1, 2)) / (total + 1e-6)
+def _select(stack: TaskHead, indices: Array) -> TaskHead:
+    return jax.tree.map(lambda array: lax.dynamic_index_in_dim(array, indices[0], 0, False), stack)
 
 
 @dataclass(frozen=True)
 class DetectorObjective:
-    """`before` is the whole model, and so the teacher. `params` replace its trained arrays."""
+    """A loss function for `jaxinc.train.fit`. Equal ones share a compiled step."""
 
     settings: StepSettings
-    method: type[Method]
+    method: type[Any]
+    method_settings: Settings | None  # None if it reads only `settings`, so that more are equal
+    state: TracedState
 
     def __call__(
-        self,
-        params: Weights,
-        stats: None,
-        before: Weights,
-        batch: dict[Role, Part],
-        mask: dict[Role, Array],
-    ) -> tuple[dict[Role, Array], None]:
-        name, arrays = self.settings.backbone, before.backbone | params.backbone
-        heads = before.heads | params.heads
-        counts = {role: lax.psum(real.sum(), AXIS) for role, real in mask.items()}
-        losses = {}
-        for role, part in batch.items():
-            frozen = network.frozen_features(self.settings, arrays, part.pixels, part.sizes)
-            features = network.shared_features(name, arrays, frozen)
-            student = View(self.settings, arrays, heads[role.task], features, part.sizes)
-            losses[role] = detection_loss(student, part)
-            if role.teacher < 0:
-                continue
-            taught = network.shared_features(name, before.backbone, frozen)
-            head = before.heads[role.teacher]
-            teacher = View(self.settings, before.backbone, head, taught, part.sizes)
-            pair = Pair(student, replace(student, head=heads[role.teacher]), teacher, part)
-            if (distilled := self.method().distil(pair)) is not None:
-                # Its mean is over the whole batch, where the detection losses have one per part.
-                share = counts[role] / sum(counts.values())
-                losses[role] += share * strength(teacher) * distilled
-        return losses, stats
+        self, module: FasterRCNN, parts: Mapping[Role, Rows], teacher: Teacher | None = None
+    ) -> dict[str, Term]:
+        terms: dict[str, Term] = {}
+        distilled: dict[str, list[tuple[Array, Array]]] = {}
+        for role, rows in parts.items():
+            batch = rows.batch
+            head = _select(module.heads[role.stack], rows.head)
+            features = module.feature_map(batch.pixels, batch.sizes)
+            student = DetectorOutputs(head, features, batch.sizes, module.anchors, self.settings)
+            prefix = "exemplars/" if role.exemplars else ""
+            terms |= {prefix + k: (loss, rows.valid) for k, loss in student.losses(batch).items()}
+            if teacher is not None:
+                for name, loss in self._distil(module, student, role, rows, teacher).items():
+                    distilled.setdefault(name, []).append((loss, rows.valid))
+        # Distillation is one mean over both parts, where the detection losses have one for each.
+        for name, pairs in distilled.items():
+            losses, valid = zip(*pairs, strict=True)
+            terms[name] = jnp.concatenate(losses), jnp.concatenate(valid)
+        return terms
+
+    def _distil(
+        self, module: FasterRCNN, student: DetectorOutputs, role: Role, rows: Rows, teacher: Teacher
+    ) -> dict[str, Array]:
+        """Each image's distillation losses, times λ."""
+        before = with_arrays(module, teacher.params)  # it shares the frozen layers, which run once
+        before.eval()
+        stacks = {
+            **dict(enumerate(module.heads)),
+            TEACHER: split(student.head)[0].merge(teacher.heads),
+        }
+        features = before.feature_map(rows.batch.pixels, rows.batch.sizes)
+        pair = Pair(
+            student=student,
+            rehearsed=replace(student, head=_select(stacks[role.rehearsed_stack], rows.rehearsed)),
+            teacher=replace(
+                student, head=_select(stacks[TEACHER], rows.teacher), features=features
+            ),
+            part=rows.batch,
+            params={k: v for k, v in get_arrays(module, nnx.Param).items() if k in teacher.params},
+            teacher_params=teacher.params,
+        )
+        method = instantiate(self.method, self.method_settings, self.state.merge(teacher.state))
+        if (losses := method.distil(pair)) is None:
+            return {}
+        weight: Array | float | None = self.settings.distil
+        if weight is None:
+            relative = self.settings.distil_relative
+            weight = distillation_weight(pair.teacher.map, student.cells, relative)
+        named = (
+            {f"distillation/{k}": v for k, v in losses.items()}
+            if isinstance(losses, Mapping)
+            else {"distillation": losses}
+        )
+        return {
+            name: jnp.broadcast_to(weight * loss, rows.valid.shape) for name, loss in named.items()
+        }

@@ -5,32 +5,68 @@ from typing import Any, NamedTuple
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from jaxinc.config import Config, suggest
 from jaxinc.data.holdout import hold_out, split_for_scoring
 from jaxinc.data.records import BoxedDataset, BoxedImage, box_classes, class_name
-from jaxinc.detect.teaching import deduplicate
+from jaxinc.detect.task import deduplicate
 from jaxinc.errors import UserError
+from jaxinc.utils.config import Config, suggest
 
 
 class TaskPlan(Config):
-    name: str | None = None
-    data: tuple[PositiveInt, ...] = ()  # which data sets it joins, from 1; else its own place
-    train: str | None = None  # a split's name
-    test: str | None = None
-    rename: dict[str, str] = Field(default_factory=dict)
-    classes: tuple[str, ...] | None = None
-    span: tuple[NonNegativeInt, PositiveInt] | None = None  # a slice of the sorted classes
-    settings: dict[str, Any] = Field(default_factory=dict)
+    """One entry of an experiment's `tasks`."""
+
+    name: str | None = Field(default=None, description="By default, its folder's.")
+    data: tuple[PositiveInt, ...] = Field(
+        default=(),
+        description="The `--data` that it joins, counted from 1. It is scored on the first. "
+        "By default, the one at its own place.",
+    )
+    train: str | None = Field(default=None, description="The split to train on.")
+    test: str | None = Field(default=None, description="The split to score on.")
+    rename: dict[str, str] = Field(
+        default_factory=dict, description="A mapping from old class names to new ones."
+    )
+    classes: tuple[str, ...] | None = Field(
+        default=None,
+        description="Keep these classes. Training then takes only the images that show one, "
+        "without their other boxes. All test images are scored.",
+    )
+    span: tuple[NonNegativeInt, PositiveInt] | None = Field(
+        default=None, description="Likewise, keep the slice `[start, end]` of the sorted classes."
+    )
+    settings: dict[str, Any] = Field(
+        default_factory=dict, description="Its own, above the preset's and under yours."
+    )
 
 
 class Protocol(Config):
-    tasks: tuple[TaskPlan, ...] = ()
-    holdout: float = Field(0.2, gt=0, lt=1)
-    validation: float = Field(0, ge=0, lt=1)
-    start: str | None = None  # a model that has learned the first task
+    """The keys that a detection experiment has beside a detector's settings."""
+
+    tasks: tuple[TaskPlan, ...] = Field(
+        default=(), description="A list of tasks. By default there is one for each `--data`."
+    )
+    holdout: float = Field(
+        default=0.2,
+        gt=0,
+        lt=1,
+        description="The share of a task's images held out as a test set where its data has none.",
+    )
+    validation: float = Field(
+        default=0,
+        ge=0,
+        lt=1,
+        description="Hold out this share of the training images and score on it, leaving the test "
+        "split unread.",
+    )
+    start: str | None = Field(
+        default=None,
+        description="The model of a run with only the first task, so that comparisons share it.",
+    )
 
 
-class TaskData(NamedTuple):
+class TaskSplits(NamedTuple):
+    """What one task of an experiment trains on and is scored on."""
+
     name: str
     classes: tuple[str, ...]
     train: list[BoxedImage]
@@ -38,8 +74,8 @@ class TaskData(NamedTuple):
     scored_on: str
 
 
-def plans(protocol: Protocol, count: int) -> list[TaskPlan]:
-    """For `count` data sets, with each plan's `data` filled in."""
+def plan_tasks(protocol: Protocol, count: int) -> list[TaskPlan]:
+    """Return the tasks for `count` data sets, each with its `data` filled in."""
     given = enumerate(protocol.tasks or [TaskPlan()] * count, 1)
     filled = [plan.model_copy(update={"data": plan.data or (place,)}) for place, plan in given]
     if (needed := max(max(plan.data) for plan in filled)) != count:
@@ -47,10 +83,10 @@ def plans(protocol: Protocol, count: int) -> list[TaskPlan]:
     return filled
 
 
-def task_data(
+def read_task(
     plan: TaskPlan, datasets: Sequence[BoxedDataset], protocol: Protocol, seed: int
-) -> TaskData:
-    """A joined task trains on all of its data sets, and is scored on the first."""
+) -> TaskSplits:
+    """Gather a task's images. It trains on all of its data sets, and is scored on the first."""
     first, *_ = joined = [datasets[number - 1] for number in plan.data]
     train = deduplicate([image for data in joined for image in data.select(plan.train, "train")])
     train, test, scored_on = split_for_scoring(
@@ -75,4 +111,4 @@ def task_data(
         train = [kept for image in train if (kept := image.filter_classes(classes)).objects]
     if not classes or not set(box_classes(test)) & set(classes):
         raise UserError(f"the task {name} has no boxes to learn, or none to score on: add some")
-    return TaskData(name, tuple(classes), train, test, scored_on)
+    return TaskSplits(name, tuple(classes), train, test, scored_on)

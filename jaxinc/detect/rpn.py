@@ -1,4 +1,4 @@
-"""The first stage: its loss, and the proposals that it makes."""
+"""The first stage, the region proposal network: its loss, and the proposals that it makes."""
 
 from typing import NamedTuple
 
@@ -6,29 +6,37 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxinc.detect import boxes
+from jaxinc.detect import ops
 from jaxinc.detect.matching import Targets, class_sizes, sample
-from jaxinc.detect.nms import nms
 
 NMS = 0.7  # the IoU over which proposals suppress each other
-LEAST_SIDE = 1e-3
+MIN_SIDE = 1e-3
 
 
 class Proposals(NamedTuple):
-    boxes: Array  # [count, 4], the best first
-    real: Array
+    """An image's proposed `boxes` [count, 4], the best first, and which are `valid` [count]."""
+
+    boxes: Array
+    valid: Array
 
 
 def smooth_l1(errors: Array, knee: float) -> Array:
-    """Summed over the last axis."""
-    return optax.losses.huber_loss(errors, delta=knee).sum(-1) / knee
+    """Sum the smooth-L1 loss of `errors` [..., 4], which is quadratic within `knee`: [...]."""
+    # Not `minimum`, whose gradient tests two separately rounded copies of its input for equality.
+    size = jnp.abs(errors)
+    return jnp.where(size < knee, size * size / (2 * knee), size - knee / 2).sum(-1)
 
 
-def usable_anchors(anchors: Array, size: Array, border: bool = True) -> Array:
-    """Those on a cell of the image; without `border`, only those that lie wholly within it."""
+def weighted_mean(losses: Array, weights: Array) -> Array:
+    """Average `losses` [n] under `weights` [n], whose sum counts as at least 1."""
+    return (losses * weights).sum() / jnp.maximum(weights.sum(), 1)
+
+
+def usable_anchors(anchors: Array, size: Array, stride: int, border: bool = True) -> Array:
+    """Mark the `anchors` [n, 4] on a cell of the image, or without `border` wholly within it."""
     start, end = anchors[:, :2], anchors[:, 2:]
     if border:
-        return ((start + end - boxes.STRIDE) / 2 < size[None] - 0.01).all(1)
+        return ((start + end - stride) / 2 < size[None] - 0.01).all(1)
     return ((start >= 0) & (end <= size[None])).all(1)
 
 
@@ -40,28 +48,57 @@ def rpn_loss(
     usable: Array,
     targets: Targets,
     balance: bool = False,
-) -> Array:
-    """A mean over sampled anchors. With `balance`, the classes share a quarter of it evenly."""
-    rows, matches, positive, real = sample(
-        key, anchors, usable, targets, count=256, share=0.5, thresholds=(0.3, 0.7), rescue=True
+) -> tuple[Array, Array]:
+    """Compute the RPN's two losses, as means over 256 sampled anchors.
+
+    Args:
+        key: For the sample.
+        logits: [n], each anchor's objectness.
+        deltas: [n, 4].
+        anchors: [n, 4].
+        usable: bool [n]: those that may be sampled.
+        targets: The true boxes.
+        balance: Whether the classes share a quarter of the weight evenly.
+
+    Returns:
+        The binary cross-entropy, and the smooth-L1 loss of the positives' boxes.
+    """
+    rows, matches, positive, valid = sample(
+        key,
+        anchors,
+        usable,
+        targets,
+        count=256,
+        share=0.5,
+        thresholds=(0.3, 0.7),
+        allow_low_quality_matches=True,
     )
-    errors = deltas[rows] - boxes.encode(targets.boxes[matches], anchors[rows])
-    losses = optax.losses.sigmoid_binary_cross_entropy(logits[rows], positive)
-    losses += positive * smooth_l1(errors, 1 / 9)
-    if not balance:
-        return weighted_mean(losses, real)
-    rarity = positive / jnp.maximum(class_sizes(targets.slots[matches], positive), 1)
-    return weighted_mean(losses, rarity) / 4 + weighted_mean(losses, real & ~positive) * 3 / 4
 
+    def average(losses: Array) -> Array:
+        if not balance:
+            return weighted_mean(losses, valid)
+        rarity = positive / jnp.maximum(class_sizes(targets.slots[matches], positive), 1)
+        return weighted_mean(losses, rarity) / 4 + weighted_mean(losses, valid & ~positive) * 3 / 4
 
-def weighted_mean(losses: Array, weights: Array) -> Array:
-    return (losses * weights).sum() / jnp.maximum(weights.sum(), 1)
+    errors = deltas[rows] - ops.encode(targets.boxes[matches], anchors[rows])
+    objectness = optax.losses.sigmoid_binary_cross_entropy(logits[rows], positive)
+    return average(objectness), average(positive * smooth_l1(errors, 1 / 9))
 
 
 def propose(
-    logits: Array, deltas: Array, anchors: Array, size: Array, candidates: int, count: int
+    logits: Array,
+    deltas: Array,
+    usable: Array,
+    size: Array,
+    anchors: Array,
+    candidates: int,
+    count: int,
 ) -> Proposals:
-    moved = boxes.clip(boxes.decode(deltas, anchors), size)
-    usable = usable_anchors(anchors, size) & (moved[:, 2:] - moved[:, :2] > LEAST_SIDE).all(1)
-    rows, real = nms(moved, jnp.where(usable, logits, -jnp.inf), NMS, count, None, candidates)
-    return Proposals(moved[rows], real)
+    """Move the `usable` anchors by their deltas, and keep `count` of the best `candidates`.
+
+    The arrays are as for `rpn_loss`, and `size` [2] is the image's.
+    """
+    moved = ops.clip(ops.decode(deltas, anchors), size)
+    usable &= (moved[:, 2:] - moved[:, :2] > MIN_SIDE).all(1)
+    rows, valid = ops.nms(moved, jnp.where(usable, logits, -jnp.inf), NMS, count, None, candidates)
+    return Proposals(moved[rows], valid)

@@ -12,10 +12,11 @@ import numpy as np
 import optax
 
 import jaxinc
-from jaxinc.text import plural
+from jaxinc.utils.text import plural
 
 
-def environment() -> dict[str, Any]:
+def describe_environment() -> dict[str, Any]:
+    """Return the `hardware` and the libraries' `versions`."""
     info = Path("/proc/cpuinfo")
     names = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
     cpu = f"{plural(os.cpu_count() or 1, 'core')} of {names[0] if names else platform.machine()}"

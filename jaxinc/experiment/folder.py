@@ -10,32 +10,32 @@ RUN/.unfinished/     snapshots from within the current step
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from jaxinc.drawing import Illustration, illustration_file
-from jaxinc.engine.disk import is_vacant, locked, write_json
-from jaxinc.engine.hosts import on_first
-from jaxinc.engine.store import Store
 from jaxinc.errors import UserError
-from jaxinc.progress import log
+from jaxinc.experiment.results import Results
+from jaxinc.reporting.drawing import Illustration, illustration_file
 from jaxinc.reporting.files import Destination
 from jaxinc.reporting.groups import Run
+from jaxinc.store import migrations
+from jaxinc.store.disk import is_vacant, lock, write_json
+from jaxinc.store.generations import Store
+from jaxinc.utils.hosts import on_first
+from jaxinc.utils.progress import log
 
-FORMAT = 1
 REPORT = "report.html"
-_OPAQUE = {"data": "other data", "schedule": "other schedule", "code": "other code for its method"}
-
-Results = dict[str, Any]
+_OPAQUE = {"data": "other data", "schedule": "other schedule", "code": "other code of your own"}
 
 
 def read_results(out: Path) -> Results:
+    """Read the results of the run in `out`, in the present format."""
     try:
-        results: Results = json.loads((out / "results.json").read_bytes())
-        if results["jaxinc_run"] > FORMAT:
-            raise UserError(f"{out} has format {results['jaxinc_run']}: upgrade jaxinc to open it")
+        results = json.loads((out / "results.json").read_bytes())
+        migrations.require_known_format(results["jaxinc_run"], out)
+        results = migrations.migrate_results(results)
         if len(results["matrix"]) != len(results["steps"]):
             raise ValueError("its matrix and its steps disagree")
     except (OSError, ValueError, KeyError, TypeError):
@@ -46,12 +46,13 @@ def read_results(out: Path) -> Results:
 
 
 def is_run(folder: Path) -> bool:
+    """Return whether `folder` has a run's results.json."""
     record = folder / "results.json"
     return record.is_file() and b'"jaxinc_run"' in record.read_bytes()
 
 
 def find_runs(folder: Path) -> list[Path]:
-    """The run in `folder`, or all those below it."""
+    """Return the run in `folder`, or all those below it."""
     below = (path.parent for path in folder.rglob("results.json"))
     if not (runs := [folder] if is_run(folder) else sorted(filter(is_run, below))):
         raise UserError(f"{folder} holds no run: pass the --out of `jaxinc run` or `jaxinc sweep`")
@@ -65,25 +66,27 @@ def require_own(store: Store) -> None:
         raise UserError(f"{store.folder} belongs to a run: copy the folder, and change the copy")
 
 
-def difference(earlier: dict[str, Any], now: dict[str, Any]) -> str | None:
-    """How `earlier` differs. What it lacks is as if switched off."""
+def find_difference(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
+    """Describe the first entry of `now` that `earlier` has another value for, if there is one."""
     for key, value in now.items():
         if isinstance(value, dict):
-            if found := difference(earlier.get(key) or {}, value):
+            if found := find_difference(earlier.get(key) or {}, value):
                 return found
-        elif earlier.get(key) != value and (key in earlier or (value and key != "code")):
+        elif earlier.get(key) != value:
             return _OPAQUE.get(key) or f"{key}={earlier.get(key)}"
     return None
 
 
 class RunFolder:
+    """The files of the run in `out`. Once claimed, it stays locked until `held` closes."""
+
     def __init__(self, out: Path, held: ExitStack) -> None:
         self.out, self.store, self.scratch = out, Store(out / "model"), out / ".unfinished"
         self._held = held
 
     @on_first
-    def earlier(self, identity: dict[str, Any], restart: bool) -> Results | None:
-        """The results to continue, if any. Refuses a folder that holds anything else."""
+    def read_earlier(self, identity: dict[str, Any], restart: bool) -> Results | None:
+        """Return the results to continue, if any. Refuse a folder that holds anything else."""
         if is_vacant(self.out):
             return None
         results, remedy = read_results(self.out), "choose another --out, or pass --restart"
@@ -93,46 +96,51 @@ class RunFolder:
             if results["matrix"]:
                 raise UserError(f"{self.store.folder} is missing: restore it, {remedy}")
             return None  # it stopped in its first step, so any settings may follow
-        if found := difference(results, identity):
+        if found := find_difference(results, identity):
             raise UserError(f"{self.out} holds a run with {found}: {remedy}")
         return results
 
     @on_first
     def claim(self) -> None:
+        """Create the folder, and keep other runs out of it."""
         self.out.mkdir(parents=True, exist_ok=True)
         refusal = f"{self.out} is in use by another run: wait, or choose another --out"
-        self._held.enter_context(locked(self.out / ".jaxinc.lock", refusal))
+        self._held.enter_context(lock(self.out / ".jaxinc.lock", refusal))
 
     @on_first
     def clear(self) -> None:
         """Remove the model all at once, its snapshots and its pictures. Other files stay."""
-        self.tidy()
+        self.remove_snapshots()
         shutil.rmtree(illustration_file(self.out, 1, 0).parent, ignore_errors=True)
         if self.store.folder.exists():
             self.store.folder.rename(self.scratch)
-            self.tidy()
+            self.remove_snapshots()
 
     @on_first
-    def tidy(self) -> None:
+    def remove_snapshots(self) -> None:
+        """Remove what was saved within a step."""
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     @on_first
     def record(self, results: Results) -> None:
+        """Replace results.json."""
         write_json(self.out / "results.json", results)
 
     @on_first
-    def keep(self, step: int, pictures: Sequence[Illustration]) -> None:
+    def save_pictures(self, step: int, pictures: Sequence[Illustration]) -> None:
+        """Store the pictures of `step`, counted from 1, for the report."""
         for index, picture in enumerate(pictures):
             (path := illustration_file(self.out, step, index)).parent.mkdir(exist_ok=True)
             picture.save(path)
 
     @on_first
     def withdraw_report(self) -> None:
+        """Remove a report that further steps are about to outdate."""
         Destination(self.out / REPORT).remove()
 
     @on_first
     def report(self, results: Results) -> None:
-        """Unless it is there already. A file of the user's in its place costs only the page."""
+        """Write the report unless it is there. A user's file in its place costs only the page."""
         if Destination(self.out / REPORT).written():
             return
         from jaxinc.reporting.page import write_report  # Matplotlib is slow to import

@@ -1,118 +1,43 @@
-"""The experiment loop: learn a step, evaluate, record, and resume after an interruption."""
+"""The one experiment loop: learn a step, score, record, and resume after an interruption."""
 
 import hashlib
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, cast
 
-from jaxinc.drawing import Illustration
-from jaxinc.engine import hosts, parallel, stopping
-from jaxinc.engine.snapshots import stop_if_asked
-from jaxinc.engine.store import Store
+from jaxinc.core.driver import learn_step
+from jaxinc.core.model import Model
+from jaxinc.core.scenario import Scenario
+from jaxinc.core.storage import load_model, save_model
 from jaxinc.errors import UserError
 from jaxinc.experiment.board import Board
-from jaxinc.experiment.environment import environment
-from jaxinc.experiment.folder import FORMAT, Results, RunFolder, difference
+from jaxinc.experiment.environment import describe_environment
+from jaxinc.experiment.folder import RunFolder, find_difference
+from jaxinc.experiment.results import Results, StepRecord
 from jaxinc.metrics.accuracy import mean, summarise
-from jaxinc.progress import log, track
-from jaxinc.text import percent
+from jaxinc.store.migrations import FORMAT
+from jaxinc.train import parallel, stopping
+from jaxinc.train.snapshots import stop_if_asked
+from jaxinc.utils import hosts
+from jaxinc.utils.progress import log, track
+from jaxinc.utils.text import list_names, percent
 
 
-class Trial(Protocol):
-    """A stream and the model that learns it."""
-
-    metric: str
-
-    @property
-    def steps(self) -> Sequence[Sequence[str]]:
-        """What each step teaches."""
-        ...
-
-    @property
-    def columns(self) -> Sequence[str]:
-        """What is scored, in the order of the matrix's columns."""
-        ...
-
-    @property
-    def source(self) -> Mapping[str, str]:
-        """The data's name and hash, which unlike `identity` no seed changes."""
-        ...
-
-    def identity(self) -> dict[str, Any]:
-        """All that decides the results, as JSON. A run resumes only if this is unchanged."""
-        ...
-
-    def start(self) -> None:
-        """Check the data and make a new model, writing nothing."""
-        ...
-
-    def resume(self, store: Store) -> tuple[int, str | None]:
-        """Load the model; return its count of steps, and the run that saved it."""
-        ...
-
-    def learn(self, step: int, store: Store, scratch: Path, run: str) -> None:
-        """Learn `step`, counted from 0, and save the model as the work of `run`."""
-        ...
-
-    def evaluate(self) -> dict[str, float]: ...
-
-    def illustrate(self) -> list[Illustration]:
-        """Pictures for the report, of the step that was last evaluated."""
-        ...
-
-    def describe_step(self) -> dict[str, Any]:
-        """Further entries for the record of the step that was last learned."""
-        ...
-
-    def describe(self, steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        """Further entries for the results, given the records of the steps so far."""
-        ...
-
-
-def run_experiment(trial: Trial, out: Path, restart: bool = False) -> Results:
-    """Run `trial` in the folder `out`, from wherever an earlier call there stopped."""
+def run_experiment(scenario: Scenario[Any], out: Path, restart: bool = False) -> Results:
+    """Run `scenario` in the folder `out`, from wherever an earlier call there stopped."""
     with ExitStack() as held:
-        if hosts.several():  # so that no host leaves before they have all agreed to
-            held.enter_context(stopping.deferred())
-        identity, folder = trial.identity(), RunFolder(out, held)
-        _require_one_experiment(identity)
-        if not folder.earlier(identity, restart):  # mistakes come before anything is changed
-            trial.start()
-        folder.claim()
-        results = folder.earlier(identity, restart) or {
-            "jaxinc_run": FORMAT,
-            "metric": trial.metric,
-            **summarise([]),
-            "planned_steps": len(trial.steps),
-            "classes": list(trial.columns),
-            "matrix": [],
-            "steps": [],
-            **identity,
-        }
-        if restart:
-            folder.clear()
-        # As recorded: this version may know further settings, which were off then.
-        recorded = {key: results[key] for key in identity if key in results}
-        run = hashlib.sha256(json.dumps(recorded).encode()).hexdigest()[:16]
-        learned, author = trial.resume(folder.store) if folder.store.exists() else (0, run)
-        if author != run or learned > len(results["matrix"]) + 1:
-            raise UserError(
-                f"{folder.store.folder} has changed since the run: "
-                "choose another --out, or pass --restart"
-            )
-        del results["matrix"][learned:], results["steps"][learned:]  # after `jaxinc undo`
-        results.update(summarise(results["matrix"]))
-        if learned:
-            log.info("resuming after step %d of %d", learned, len(trial.steps))
-        results["source"] = dict(trial.source)
-        first, total = len(results["matrix"]), len(trial.steps)
+        if hosts.is_distributed():  # so that no host leaves before they have all agreed to
+            held.enter_context(stopping.defer_signals())
+        folder = RunFolder(out, held)
+        results, model = _open(scenario, folder, restart)
+        first, total = len(results["matrix"]), len(scenario.steps)
         if first < total:
             folder.withdraw_report()
-            if (here := environment()) not in results.setdefault("environments", []):
+            if (here := describe_environment()) not in results["environments"]:
                 results["environments"].append(here)
         folder.record(results)
         board = Board(out / "tensorboard", results, held)
@@ -120,14 +45,12 @@ def run_experiment(trial: Trial, out: Path, restart: bool = False) -> Results:
         for step in track(range(first, total), "steps", total, first):
             stop_if_asked()
             started = time.monotonic()
-            if step >= learned:  # else it was saved, but interrupted before it was scored
-                trial.learn(step, folder.store, folder.scratch / run, run)
-                if hosts.several():  # one model and one memory, however each host's NumPy rounds
-                    trial.resume(folder.store)
-            folder.tidy()
-            _score(trial, results, step, started)
-            if pictures := trial.illustrate():
-                folder.keep(step + 1, pictures)
+            if not model.origin or step >= model.steps:  # else it was saved, but not yet scored
+                model = _learn(scenario, folder, model, step, results["id"])
+            folder.remove_snapshots()
+            _score(scenario, model, results, started)
+            if pictures := scenario.illustrate(model):
+                folder.save_pictures(step + 1, pictures)
                 captions = [{"shows": picture.shows, "of": picture.of} for picture in pictures]
                 results["steps"][-1]["pictures"] = captions
             folder.record(results)
@@ -137,33 +60,102 @@ def run_experiment(trial: Trial, out: Path, restart: bool = False) -> Results:
     return results
 
 
-def _require_one_experiment(identity: dict[str, Any]) -> None:
-    if hosts.several():
-        found = difference(hosts.on_first(lambda: identity)(), identity)
-        if parallel.highest(bool(found)):
+def _open(scenario: Scenario[Any], folder: RunFolder, restart: bool) -> tuple[Results, Model]:
+    """Claim the folder, and return the results and the model from which to go on."""
+    identity = scenario.identity()
+    used = scenario.problem.find_method(scenario.method).used_keys()
+    decisive = identity | {"settings": {k: v for k, v in identity["settings"].items() if k in used}}
+    _require_one_experiment(decisive)
+    # Mistakes come before anything is changed.
+    model = None if folder.read_earlier(decisive, restart) else scenario.start()
+    folder.claim()
+    results = folder.read_earlier(decisive, restart) or _new_results(scenario, identity)
+    if restart:
+        folder.clear()
+
+    learned = 0
+    if folder.store.exists():
+        model = load_model(folder.store, [scenario.problem.model_type])
+        learned = model.steps
+        if model.origin.run != results["id"] or learned > len(results["matrix"]) + 1:
             raise UserError(
-                f"the processes differ{f', as the first has {found}' if found else ''}: give all "
-                "the same command and data, or pass --processes 1 for separate runs"
+                f"{folder.store.folder} has changed since the run: "
+                "choose another --out, or pass --restart"
+            )
+        log.info("resuming after step %d of %d", learned, len(scenario.steps))
+    del results["matrix"][learned:], results["steps"][learned:]  # after `jaxinc undo`
+    _update(results, summarise(results["matrix"]) | {"source": dict(scenario.source)})
+    return results, model or scenario.start()
+
+
+def _new_results(scenario: Scenario[Any], identity: dict[str, Any]) -> Results:
+    results = {
+        "jaxinc_run": FORMAT,
+        "id": hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16],
+        "metric": scenario.metric,
+        **summarise([]),
+        "planned_steps": len(scenario.steps),
+        "classes": list(scenario.columns),
+        "matrix": [],
+        "steps": [],
+        **identity,
+        "environments": [],
+    }
+    return cast(Results, results)
+
+
+def _update(results: Results, entries: Mapping[str, Any]) -> None:
+    cast(dict[str, Any], results).update(entries)
+
+
+def _require_one_experiment(identity: dict[str, Any]) -> None:
+    if hosts.is_distributed():
+        found = find_difference(hosts.on_first(lambda: identity)(), identity)
+        if parallel.max_over_hosts(bool(found)):
+            cause = f", as the first has {found}" if found else ""
+            raise UserError(
+                f"the processes differ{cause}: give all the same command and data, "
+                "or pass --processes 1 for separate runs"
             )
 
 
-def _score(trial: Trial, results: Results, step: int, started: float) -> None:
-    scores = trial.evaluate()
-    row = [scores.get(column) for column in trial.columns]
-    seconds = round(time.monotonic() - started, 2)
+def _learn(scenario: Scenario[Any], folder: RunFolder, before: Model, step: int, run: str) -> Model:
+    """Take one step of the driver, and save the model with what the step's record needs."""
+    (model, data, notes), history = scenario.prepare(before, step), {}
+    if data is not None:
+        model, history = learn_step(scenario.problem, model, data, folder.scratch / run)
+    notes |= {
+        "losses": {term: means[-1] for term, means in history.items()},
+        "epoch_losses": history,
+    }
+    summary = f"learned step {step + 1} of a run: {list_names(scenario.steps[step])}"
+    model = save_model(folder.store, model, before, summary, run=run, notes=notes)
+    if hosts.is_distributed():  # one model and one memory, however each host's NumPy rounds
+        return load_model(folder.store, [scenario.problem.model_type])
+    return model
+
+
+def _score(scenario: Scenario[Any], model: Model, results: Results, started: float) -> None:
+    assert model.origin is not None
+    scores = scenario.evaluate(model)
+    row = [scores.get(column) for column in scenario.columns]
+    record = {
+        "taught": list(scenario.steps[model.steps - 1]),
+        scenario.metric: mean(row),
+        "seconds": round(time.monotonic() - started, 2),
+        "losses": {},
+        "epoch_losses": {},
+        **scenario.describe_step(model),
+        **model.origin.notes,
+    }
     results["matrix"].append(row)
-    results["steps"].append(
-        {"taught": list(trial.steps[step]), trial.metric: mean(row), "seconds": seconds}
-        | trial.describe_step()
-    )
-    results.update(summarise(results["matrix"]), **trial.describe(results["steps"]))
+    results["steps"].append(cast(StepRecord, record))
+    _update(results, summarise(results["matrix"]) | scenario.describe(model, results))
 
 
 def _progress_line(results: Results) -> str:
     steps, total = results["steps"], results["planned_steps"]
-    taught = steps[-1]["taught"]
-    what = ", ".join(taught) if len(taught) <= 3 else f"{taught[0]} and {len(taught) - 1} more"
     pace = mean(step["seconds"] for step in steps[-3:]) or 0
     left = timedelta(seconds=round(pace * (total - len(steps))))
     score = f"{results['metric']} {percent(results['last'])}"
-    return f"step {len(steps)}/{total} ({what}): {score}, {left} left"
+    return f"step {len(steps)}/{total} ({list_names(steps[-1]['taught'])}): {score}, {left} left"

@@ -1,96 +1,57 @@
-"""The convolution, in whichever form is fastest for the platform and the shapes."""
+"""The convolution and the max-pool, in whichever form is fastest for the platform."""
 
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxinc.nn.windows import fold, take, unfold
-from jaxinc.nn.winograd import winograd_conv
+from jaxinc.nn.cpu.conv import cpu_conv, native_conv
+from jaxinc.nn.cpu.pool import cpu_pool, native_pool
 
-# With so few input channels, copying windows costs more than the products that it speeds up.
-_THIN = 16
+_native = ContextVar("native", default=False)
 
-Sides = tuple[int, ...]
+
+@contextmanager
+def native_kernels() -> Iterator[None]:
+    """Within this block, trace XLA's own convolution and pooling on a CPU too.
+
+    They are slower there, but they export to other formats, and `jax.jvp` differentiates them.
+    """
+    token = _native.set(True)
+    try:
+        yield
+    finally:
+        _native.reset(token)
+
+
+def _use_cpu_kernels() -> bool:
+    return jax.default_backend() == "cpu" and not _native.get()
 
 
 def conv2d(x: Array, kernel: Array, stride: int = 1) -> Array:
-    """Convolve `x` [n, h, w, in] with `kernel` [k, k, in, out] for odd k, zero-padded by k // 2.
+    """Convolve a batch of maps, zero-padded by half the kernel's side.
 
-    GPUs and TPUs use `lax.conv`. On a CPU that is slow, most of all in the backward pass and on
-    small maps, so all but the thinnest layers become matrix products. Winograd's transforms
-    magnify rounding errors, too much so for bfloat16.
+    Args:
+        x: [n, h, w, in].
+        kernel: [k, k, in, out] for an odd k. It is cast to the type of `x`.
+        stride: The step between windows, in both directions.
+
+    Returns:
+        [n, ⌈h / stride⌉, ⌈w / stride⌉, out].
     """
-    size, _, channels, _ = kernel.shape
-    kernel, side = kernel.astype(x.dtype), min(x.shape[1:3])
-    if jax.default_backend() != "cpu":
-        return _native_conv(x, kernel, stride)
-    if size > 1 and channels <= _THIN and side >= 16:
-        return _thin_conv(x, kernel, stride)
-    if size == 3 and stride == 1 and side > 1 and x.dtype == jnp.float32:
-        return winograd_conv(x, kernel, 4 if side > 2 else 2)
-    return _patch_conv(x, kernel, stride)
+    convolve = cpu_conv if _use_cpu_kernels() else native_conv
+    return convolve(x, kernel.astype(x.dtype), stride)
 
 
-def _native_conv(x: Array, kernel: Array, stride: int) -> Array:
-    padding = [(len(kernel) // 2,) * 2] * 2
-    return lax.conv_general_dilated(
-        x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
+def max_pool(x: Array) -> Array:
+    """Take the maximum of each 3 × 3 window, at stride 2 and padded by 1, as ResNet's stem does.
 
+    Args:
+        x: [n, h, w, c].
 
-def _thin_backward(stride: int, saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
-    """The kernel's gradient as one product for each image, copying rows of pixels at a time."""
-    (x, kernel), (_, rows, columns, outputs) = saved, grad.shape
-    size, _, channels, _ = kernel.shape
-
-    def add(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
-        image, own = pair
-        sides = zip((rows, columns), image.shape, strict=False)
-        pads = [(size // 2, stride * (n + size // stride) - side - size // 2) for n, side in sides]
-        image = jnp.pad(image, (*pads, (0, 0)))
-        phases = image.reshape(len(image) // stride, stride, -1, stride, channels)
-        phases = lax.optimization_barrier(phases.transpose(1, 3, 4, 0, 2))
-
-        def seen_by(i: Array, j: Array) -> Array:
-            start = i % stride, j % stride, 0, i // stride, j // stride
-            return lax.dynamic_slice(phases, start, (1, 1, channels, rows, columns))
-
-        windows = jax.vmap(seen_by)(*jnp.divmod(jnp.arange(size * size), size))
-        windows = lax.optimization_barrier(windows.reshape(-1, rows * columns))
-        return total + windows @ own.reshape(-1, outputs), None
-
-    d_kernel, _ = lax.scan(add, jnp.zeros((kernel.size // outputs, outputs)), (x, grad))
-    (d_x,) = jax.linear_transpose(lambda x: _native_conv(x, kernel, stride), x)(grad)
-    return d_x, d_kernel.reshape(kernel.shape).astype(kernel.dtype)
-
-
-_thin_conv = jax.custom_vjp(_native_conv, nondiff_argnums=(2,))
-_thin_conv.defvjp(lambda x, kernel, s: (_native_conv(x, kernel, s), (x, kernel)), _thin_backward)
-
-
-def _patch_conv(x: Array, kernel: Array, stride: int) -> Array:
-    """Lay each window out as a row, and multiply once."""
-    size, centres = len(kernel), x[:, ::stride, ::stride]
-    patches = centres if size == 1 else _patches(x, size, stride, x.shape[1:3])
-    kernel = kernel.reshape(-1, kernel.shape[-1])
-    return (patches.reshape(-1, len(kernel)) @ kernel).reshape(*centres.shape[:3], -1)
-
-
-def _patches_backward(size: int, stride: int, sides: Sides, _: None, grad: Array) -> tuple[Array]:
-    n, windows, pixels = grad.shape[:3]
-
-    def read(window: np.ndarray, pixel: np.ndarray) -> Array:
-        return take(grad, window * pixels + pixel, n, windows * pixels)
-
-    return (fold(read, size, stride, size // 2, sides),)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(1, 2, 3))
-def _patches(x: Array, size: int, stride: int, sides: Sides) -> Array:
-    return unfold(x, size, stride, size // 2)
-
-
-_patches.defvjp(lambda *arguments: (_patches(*arguments), None), _patches_backward)
+    Returns:
+        [n, ⌈h / 2⌉, ⌈w / 2⌉, c].
+    """
+    return cpu_pool(x) if _use_cpu_kernels() else native_pool(x)

@@ -8,9 +8,10 @@ from typing import Literal, TypeAlias
 import jax
 from jax import Array
 
-Precision: TypeAlias = Literal["float32", "bfloat16"] | None  # None: by the kind of device
+Precision: TypeAlias = Literal["float32", "bfloat16"] | None
 
 
-def lowered(images: Array, precision: Precision) -> Array:
+def cast(images: Array, precision: Precision) -> Array:
+    """Cast `images` to `precision`. None stands for float32 on a CPU, and bfloat16 elsewhere."""
     on_cpu = jax.default_backend() == "cpu"
     return images.astype(precision or ("float32" if on_cpu else "bfloat16"))

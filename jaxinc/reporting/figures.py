@@ -13,9 +13,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jaxinc.fonts import families
+from jaxinc.reporting.fonts import families
 from jaxinc.reporting.groups import Group, Losses, Spread
-from jaxinc.text import printable
+from jaxinc.utils.text import printable
 
 _STYLE = {
     "text.parse_math": False,  # a class may be called $5 or $x$

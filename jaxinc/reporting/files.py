@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from jaxinc.data.folders import REPORT_LIST
-from jaxinc.engine.disk import is_ours, require_ours, write_bytes, write_json
 from jaxinc.errors import UserError
+from jaxinc.store.disk import is_ours, require_ours, write_bytes, write_json
 
 _SIGNATURE = rb'<meta name="generator" content="jaxinc">'
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
+from jaxinc.utils.config import format_value
+
 Losses = dict[str, dict[int, dict[int | None, float | None]]]  # by term, step and epoch
 
 
@@ -107,11 +109,6 @@ class Group:
         """Summarise `key` of each step's record over the seeds."""
         steps = zip(*(run.results["steps"] for run in self.runs), strict=True)
         return [compute_spread([record.get(key) for record in records]) for records in steps]
-
-
-def format_value(value: Any) -> str:
-    """Format a setting's value: text as it is, and anything else as JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 
-from jaxinc.drawing import illustration_file
 from jaxinc.errors import UserError
 from jaxinc.reporting import figures, tables
+from jaxinc.reporting.drawing import illustration_file
 from jaxinc.reporting.files import Destination
 from jaxinc.reporting.groups import Group, Run, Spread, group_runs
-from jaxinc.text import points, printable
+from jaxinc.utils.text import points, printable
 
 _SCORE_NAMES = {"accuracy": "accuracy", "map": "mAP"}
 _STEP_NAMES = {"class": "exposure", "task": "task", "data set": "data set"}  # by `column_noun`

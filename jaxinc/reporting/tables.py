@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jaxinc.reporting.groups import Group, Run, Spread, format_value
-from jaxinc.text import printable
+from jaxinc.reporting.groups import Group, Run, Spread
+from jaxinc.utils.config import format_value
+from jaxinc.utils.text import printable
 
 UNMATCHED = "(no true object)"
 SUMMARIES = "last", "average", "forgetting"

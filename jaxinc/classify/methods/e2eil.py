@@ -11,16 +11,23 @@ from jaxinc.classify.classifiers import Classifier, SoftmaxHead
 from jaxinc.classify.learner import Exposure, Learner
 from jaxinc.classify.losses import Outputs, distillation_loss, sigmoid_loss, softmax_loss
 from jaxinc.classify.method import Method
+from jaxinc.classify.settings import TRAINING_KEYS
 
 
-def e2eil_loss(outputs: Outputs, temperature: float) -> Array:
-    """L_C + T² L_D. A softmax over one class is constant, so a lone class takes a sigmoid."""
-    loss = softmax_loss(outputs) + temperature**2 * distillation_loss(outputs, temperature)
+def e2eil_terms(outputs: Outputs, temperature: float) -> dict[str, Array]:
+    """Compute L_C and T² L_D. A lone class has a constant softmax, so it takes E.1."""
     labels_only = outputs._replace(distilled=jnp.zeros_like(outputs.distilled))
-    return jnp.where(outputs.known.sum() == 1, sigmoid_loss(labels_only), loss)
+    alone = outputs.known.sum() == 1
+    return {
+        "classification": jnp.where(alone, sigmoid_loss(labels_only), softmax_loss(outputs)),
+        "distillation": temperature**2 * distillation_loss(outputs, temperature),
+    }
 
 
 class E2EIL(Method):
+    """Both stages distil the classes that their teacher knows."""
+
+    uses = TRAINING_KEYS | {"temperature", "balance_epochs", "balance_lr"}
     defaults = {
         "batch_size": 200,
         "lr_decay": 10,
@@ -38,7 +45,7 @@ class E2EIL(Method):
         negatives = exposure.negatives if first_and_alone else []
         learner.fit(
             exposure.examples + negatives + learner.exemplars,
-            e2eil_loss,
+            e2eil_terms,
             distil=learner.before.classes if self.distils else (),
             temperature=settings.temperature,
         )
@@ -49,7 +56,7 @@ class E2EIL(Method):
             # from the network that has just learned them.
             learner.fit(
                 learner.exemplars,
-                e2eil_loss,
+                e2eil_terms,
                 distil=learner.classes if self.distils else (),
                 teacher=learner.network,
                 epochs=settings.balance_epochs,
@@ -61,4 +68,6 @@ class E2EIL(Method):
 
 
 class E2EILWithoutDistillation(E2EIL):
+    """Both stages learn from labels alone."""
+
     distils = False

@@ -6,13 +6,15 @@ class with the nearest mean of exemplars.
 
 from jaxinc.classify.classifiers import Classifier
 from jaxinc.classify.learner import Exposure, Learner
-from jaxinc.classify.losses import sigmoid_loss
+from jaxinc.classify.losses import sigmoid_terms
 from jaxinc.classify.method import Method
+from jaxinc.classify.settings import TRAINING_KEYS
 
 
 class ICaRL(Method):
     """The exposure's classes, new or returning, learn from labels; the others from the teacher."""
 
+    uses = TRAINING_KEYS | {"reduction"}
     rehearses = True
     distils = True
     threshold = 1.31
@@ -21,7 +23,7 @@ class ICaRL(Method):
         absent = [name for name in learner.classes if name not in exposure.classes]
         learner.fit(
             exposure.examples + exposure.negatives + learner.exemplars,
-            sigmoid_loss,
+            sigmoid_terms,
             distil=absent if self.distils else (),
             reduction=learner.settings.reduction,
         )

@@ -4,6 +4,8 @@ from jaxinc.classify.methods.finetune import Finetune
 
 
 class Joint(Finetune):
+    """Fine-tuning from the first weights, on everything."""
+
     defaults = {
         "epochs": 50,
         "batch_size": 128,

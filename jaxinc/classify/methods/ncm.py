@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from jaxinc.classify.classifiers import Classifier, NearestMean, unit
+from jaxinc.classify.classifiers import Classifier, NearestMean, l2_normalize
 from jaxinc.classify.learner import Exposure, Learner
 from jaxinc.classify.method import Method
 
 
 class NCM(Method):
+    """It trains nothing, so the order of the steps cannot matter."""
+
+    uses = frozenset()
     frozen = True
     threshold = 1.31
 
@@ -16,5 +19,5 @@ class NCM(Method):
         if isinstance(before := learner.before.classifier, NearestMean):
             sums[: len(before.sums)] = before.sums
         for block in learner.blocks():
-            sums += block.changes.T @ unit(block.features)
+            sums += block.changes.T @ l2_normalize(block.features)
         return NearestMean(sums)

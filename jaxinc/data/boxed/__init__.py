@@ -13,7 +13,7 @@ from jaxinc.data.boxed.voc import read_voc
 from jaxinc.data.boxed.yolo import read_yolo
 from jaxinc.data.records import UNSPLIT, BoxedDataset, LazySplits
 from jaxinc.errors import UserError
-from jaxinc.progress import log
+from jaxinc.utils.progress import log
 
 # In order of preference: the formats that keep the most information come first.
 _READERS = {

@@ -8,8 +8,8 @@ import numpy as np
 from jaxinc.data.images import Picture, threads
 from jaxinc.data.records import BoxedImage
 from jaxinc.errors import UserError
-from jaxinc.progress import log, track
-from jaxinc.text import plural
+from jaxinc.utils.progress import log, track
+from jaxinc.utils.text import plural
 
 MAX_BOXES = 16384  # in one image
 

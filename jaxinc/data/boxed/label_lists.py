@@ -8,7 +8,7 @@ from jaxinc.data.boxed.annotations import Annotation, collect_labels
 from jaxinc.data.boxed.files import FileIndex, read_lines, stem
 from jaxinc.data.records import class_name
 from jaxinc.errors import UserError
-from jaxinc.progress import log
+from jaxinc.utils.progress import log
 
 _NOT_CLASSES = {"background", "_background_", "__background__", "__ignore__", "dontcare"}
 

@@ -4,7 +4,6 @@ import re
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from jaxinc.config import parse_yaml
 from jaxinc.data.boxed.annotations import Annotation, AnnotationSet, RawBox
 from jaxinc.data.boxed.files import (
     IMAGE_BYTES,
@@ -20,6 +19,7 @@ from jaxinc.data.folders import warn_left_out
 from jaxinc.data.images import FileImage
 from jaxinc.data.records import class_name, split_role
 from jaxinc.errors import UserError
+from jaxinc.utils.config import parse_yaml
 
 
 def read_yolo(files: FileIndex) -> AnnotationSet:

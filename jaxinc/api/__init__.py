@@ -1,0 +1,1 @@
+"""The commands as functions. On a mistake each raises `UserError`, and changes nothing."""

@@ -1,0 +1,188 @@
+"""`predict`, `embed`, `evaluate`, `inspect` and `export`: the commands that change no model."""
+
+import os
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from jaxinc.api.models import AnyModel, ModelLike, find_problem, find_store, load
+from jaxinc.classify.model import ClassifierModel, refuse_box_options
+from jaxinc.classify.results import Evaluation, Prediction
+from jaxinc.data.images import Picture
+from jaxinc.data.sources import Data, PathLike, Pictures, open_dataset, open_images
+from jaxinc.detect.coco_results import CocoResults
+from jaxinc.detect.inference import MIN_SCORE
+from jaxinc.detect.results import Detected, TaskEvaluation
+from jaxinc.errors import UserError
+from jaxinc.nn.factory import Factory
+from jaxinc.reporting.drawing import save_drawing
+from jaxinc.store.disk import require_ours, write_bytes
+from jaxinc.store.generations import Store
+
+
+def _check_score(min_score: float | None, default: float) -> float:
+    if not 0 <= (min_score or 0) <= 1:
+        raise UserError(f"--min-score {min_score} is not a fraction: give a value from 0 to 1")
+    return default if min_score is None else float(min_score)
+
+
+def predict(
+    model: ModelLike,
+    images: Pictures,
+    *,
+    min_score: float | None = None,
+    draw: PathLike | None = None,
+    task: str | None = None,
+    coco: PathLike | None = None,
+    coco_ids: PathLike | None = None,
+    backbone: str | Factory | None = None,
+) -> list[Prediction] | list[Detected]:
+    """Label images, or find the objects in them.
+
+    Args:
+        model: Its folder, or a loaded model.
+        images: A file, a folder, a PIL image, an array [h, w, 3] or [n, h, w, 3], or a list of any.
+        min_score: Give nothing under this score. By default it is 0, or 0.3 for boxes.
+        draw: A folder for copies of the images with the results drawn on.
+        task: Use only this task of a detector.
+        coco: Also write the boxes to this file as COCO results. AP needs the weak boxes too, so
+            only a `min_score` that you give holds for it.
+        coco_ids: The annotation file whose ids those results take.
+        backbone: As for `load`.
+
+    Returns:
+        A `Prediction` for each image, or for boxes a `Detected`.
+    """
+    if coco_ids is not None and coco is None:
+        raise UserError("--coco-ids numbers a file of results: name that with --coco")
+    least, shown = _check_score(min_score, 0), _check_score(min_score, MIN_SCORE)
+    loaded, pictures = load(model, backbone=backbone), open_images(images)
+    results: list[Prediction] | list[Detected]
+    if isinstance(loaded, ClassifierModel):
+        refuse_box_options(task=task, coco=coco)
+        results = [
+            Prediction(picture.name, label if score >= least else None, score)
+            for picture, (label, score) in zip(pictures, loaded.predict(pictures), strict=True)
+        ]
+    elif coco is None:
+        results = loaded.only(task).predict(pictures, shown)
+    else:
+        loaded, ids = loaded.only(task), None if coco_ids is None else Path(coco_ids)
+        file = CocoResults(Path(coco), ids, [one.name for one in pictures], loaded.classes)
+        file.write(found := loaded.predict(pictures, least))
+        results = [row.above(shown) for row in found]
+    if draw is not None:
+        Path(draw).mkdir(parents=True, exist_ok=True)
+        for row, picture in enumerate(pictures):
+            _draw(picture, results[row], Path(draw))
+    return results
+
+
+def _draw(picture: Picture, result: Prediction | Detected, folder: Path) -> None:
+    if isinstance(result, Detected):
+        marks = [(one.label, one.score, one.box) for one in result.detections]
+    else:
+        marks = [(result.label or "-", result.score, (0, 0, *picture.size))]
+    save_drawing(picture, marks, folder)
+
+
+def embed(
+    model: ModelLike, images: Pictures, *, backbone: str | Factory | None = None
+) -> np.ndarray:
+    """Compute the features of images under a model's backbone.
+
+    Args:
+        model: Its folder, or a loaded model.
+        images: As for `predict`.
+        backbone: As for `load`.
+
+    Returns:
+        float32 [n, d]: what a classifier's head reads, or the mean of the map that a detector's do.
+    """
+    return load(model, backbone=backbone).features(images)
+
+
+def evaluate(
+    model: ModelLike,
+    data: Data,
+    *,
+    split: str | None = None,
+    task: str | None = None,
+    ap: str | None = None,
+    backbone: str | Factory | None = None,
+) -> Evaluation | TaskEvaluation:
+    """Score a model, or one of its tasks, on the classes of `data` that it knows.
+
+    Args:
+        model: Its folder, or a loaded model.
+        data: As for `open_dataset`.
+        split: By default the test split, or else the validation split.
+        task: A detector's task. By default, the one that has the data's classes.
+        ap: `all-point`, `11-point` or `coco`. By default, the task's setting.
+        backbone: As for `load`.
+
+    Returns:
+        An `Evaluation` for labels, or a `TaskEvaluation` for boxes.
+    """
+    loaded, dataset = load(model, backbone=backbone), open_dataset(data)
+    return find_problem(dataset, loaded).evaluate(loaded, dataset, split, task, ap)
+
+
+def inspect(target: ModelLike | Data) -> dict[str, Any]:
+    """Describe what a model stores, or what was understood of a data set.
+
+    Args:
+        target: A model's folder or a loaded model. Or data as for `open_dataset`, whose images are
+            then all checked.
+
+    Returns:
+        What `jaxinc inspect --json` prints.
+    """
+    is_folder = isinstance(target, str | os.PathLike) and Store(target).exists()
+    if isinstance(target, AnyModel) or is_folder:
+        model = load(cast(ModelLike, target))
+        return {
+            "format": "model",
+            "kind": model.kind,
+            "can_undo": _can_undo(model),
+        } | model.describe()
+    dataset = open_dataset(target)
+    return find_problem(dataset).describe_data(dataset)
+
+
+def _can_undo(model: AnyModel) -> bool:
+    if not (model.origin and (store := find_store(model)).exists()):
+        return False
+    kept = store.history()
+    return kept.current == model.origin.generation and kept.position > 0
+
+
+def export(
+    model: ModelLike,
+    out: PathLike,
+    *,
+    min_score: float | None = None,
+    task: str | None = None,
+    backbone: str | Factory | None = None,
+) -> None:
+    """Write an ONNX file that takes pixels and answers as `predict` does. It holds no exemplar.
+
+    Args:
+        model: Its folder, or a loaded model.
+        out: The file. An existing one is replaced only if it is an earlier export.
+        min_score: A detector gives no box under this score, by default 0.3.
+        task: Export only this task of a detector.
+        backbone: As for `load`.
+    """
+    from jaxinc.exporting.classifier import export_classifier  # ONNX is slow to import
+    from jaxinc.exporting.detector import export_detector
+
+    least = _check_score(min_score, MIN_SCORE)
+    require_ours(Path(out), rb"(?s)\A\x08.\x12\x06jaxinc", "export")  # its producer's name
+    if isinstance(loaded := load(model, backbone=backbone), ClassifierModel):
+        refuse_box_options(task=task, min_score=min_score)
+        content = export_classifier(loaded)
+    else:
+        content = export_detector(loaded.only(task), least)
+    write_bytes(Path(out), content)

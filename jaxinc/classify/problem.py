@@ -1,0 +1,182 @@
+"""Classification, as the driver sees it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from jaxinc.classify import memory, novelty
+from jaxinc.classify.learner import Exposure, Learner
+from jaxinc.classify.method import Method
+from jaxinc.classify.methods import METHODS
+from jaxinc.classify.model import ClassifierModel, refuse_box_options
+from jaxinc.classify.network import Network
+from jaxinc.classify.results import Evaluation, Learned
+from jaxinc.classify.settings import Settings
+from jaxinc.core.names import match_names, note_renames
+from jaxinc.core.problem import Problem, Request, Update
+from jaxinc.data.loading import deduplicate, digests, verify
+from jaxinc.data.patches import Patch
+from jaxinc.data.records import Dataset, Example, by_class, by_clip
+from jaxinc.errors import UserError
+from jaxinc.metrics.accuracy import mean, per_class_accuracy
+from jaxinc.utils.text import list_names, plural
+
+
+class Classification(Problem[ClassifierModel, Exposure]):
+    """Images with labels, and the classifiers that learn them."""
+
+    name = "labels"
+    model_type = ClassifierModel
+    method_type = Method
+    methods = METHODS
+    default_method = "ridge"
+
+    def create(self, method: str, settings: Settings) -> ClassifierModel:
+        return ClassifierModel(method=method, settings=settings, network=Network.create(settings))
+
+    def plan(
+        self, model: ClassifierModel, method: type[Method], settings: Settings, request: Request
+    ) -> Update[ClassifierModel, Exposure]:
+        refuse_box_options(task=request.task, classes=request.classes)
+        start, decision, features = replace(model, settings=settings), None, None
+        examples = deduplicate(_use_present_names(model, request.records))
+        if request.dataset is None:
+            novelty.require_means(model.method, method)
+            if new := [e for e in examples if model.seen.get(e.image.digest) is None]:
+                verify(new)
+                # Frames that it has learned keep their class, but help to recognise the clip.
+                decision, features = novelty.decide(start, method, [e.image for e in examples])
+                new = [replace(example, label=decision.label) for example in new]
+        else:
+            new = [e for e in examples if model.seen.get(e.image.digest) != e.label]
+
+        def describe(after: ClassifierModel, created: bool, changed: dict[str, Any]) -> Learned:
+            moved = sum(model.seen.get(example.image.digest) is not None for example in new)
+            counts = len(new), moved, len(examples) - len(new)
+            return Learned(created, model.classes, after.classes, *counts, decision, changed)
+
+        if not new:
+            changed = {
+                key for key, value in settings if value != getattr(model.settings, key, None)
+            }
+            return Update(method.reconfigure(start, changed), None, "", None, describe)
+        shown = new if method.incremental else examples
+        if not (
+            method.frozen or decision
+        ):  # a frozen one reads each image once, and fails as early
+            verify(shown)
+        start = start if method.incremental else self._reinitialize(start, examples)
+        labels = {example.image.digest: example.label for example in shown}
+        start = _remove_moved(start, labels)
+        moved = {digest: start.seen[digest] for digest in labels if digest in start.seen}
+        exposure = Exposure.from_examples(shown, moved=moved, features=features)
+        summary = f"learned {plural(len(new), 'image')} of {list_names(list(by_class(new)))}"
+        fingerprint = [(e.label, e.image.digest, e.negative and e.negative.digest) for e in shown]
+        return Update(start, exposure, summary, fingerprint, describe)
+
+    def _reinitialize(self, model: ClassifierModel, examples: Sequence[Example]) -> ClassifierModel:
+        """Where a method that is not incremental starts from, to learn `examples` alone."""
+        if not model.steps:
+            return model
+        present = {example.image.digest for example in examples}
+        if any(name is not None and digest not in present for digest, name in model.seen.items()):
+            raise UserError(
+                f"{model.method} learns from all data at once: "
+                "pass data that also holds the images that the model has learned"
+            )
+        new = self.create(model.method, model.settings)
+        return replace(new, steps=model.steps, former_names=model.former_names)
+
+    def begin_step(
+        self, model: ClassifierModel, method: type[Method], data: Exposure, scratch: Path | None
+    ) -> Learner:
+        if method.frozen:  # it is shown each image once
+            unique = dict(
+                zip(digests([e.image for e in data.examples]), data.examples, strict=True)
+            )
+            unseen = [e for key, e in unique.items() if key in data.moved or key not in model.seen]
+            data = Exposure.from_examples(unseen, moved=data.moved, features=data.features)
+        else:  # features from before the step hold only while the network stays as it is
+            data = replace(data, features=None)
+        learner = Learner(model, data, scratch)
+        if method.rehearses:
+            memory.quota(model.settings.memory, len(learner.classes))
+        return learner
+
+    def evaluate(
+        self,
+        model: ClassifierModel,
+        dataset: Dataset,
+        split: str | None,
+        task: str | None,
+        ap: str | None,
+    ) -> Evaluation:
+        refuse_box_options(task=task, ap=ap)
+        groups = by_class(_use_present_names(model, dataset.select(split, "test", "validation")))
+        known = [name for name in groups if name in model.classes]
+        if not known:
+            raise UserError(
+                f"the model knows no class of {dataset.name}, such as {min(groups)}: "
+                "learn them first, or compare the names with `jaxinc inspect`"
+            )
+        images = [example.image for name in known for example in groups[name]]
+        truth = [name for name in known for _ in groups[name]]
+        batches = model.feature_batches(images)
+        predicted = [label for batch in batches for label, _ in model.classify(batch)]
+        per_class = per_class_accuracy(truth, predicted)
+        return Evaluation(
+            accuracy=sum(t == p for t, p in zip(truth, predicted, strict=True)) / len(truth),
+            per_class=per_class,
+            class_mean=mean(per_class.values()),
+            images=len(images),
+            trained_on=sum(digest in model.seen for digest in digests(images)),
+            unknown_classes={name: len(rows) for name, rows in groups.items() if name not in known},
+        )
+
+    def describe_data(self, dataset: Dataset) -> dict[str, Any]:
+        examples = [example for split in dataset.splits.values() for example in split]
+        verify(examples)
+        clips = {name: len(by_clip(split)) for name, split in dataset.splits.items()}
+        clips = {name: count for name, count in clips.items() if count}
+        return {
+            "format": dataset.format,
+            "images": len(examples),
+            "boxes": sum(isinstance(example.image, Patch) for example in examples),
+            "ignored": 0,
+            **({"clips": clips} if clips else {}),
+            "splits": {name: len(split) for name, split in dataset.splits.items()},
+            "classes": {name: len(rows) for name, rows in by_class(examples).items()},
+        }
+
+
+CLASSIFICATION = Classification()
+
+
+def _use_present_names(model: ClassifierModel, examples: Sequence[Example]) -> Sequence[Example]:
+    def relabel(names: Mapping[Any, str]) -> list[Example]:
+        return [replace(e, label=names[e.label]) if e.label in names else e for e in examples]
+
+    def count_known(names: Mapping[str, str]) -> int:
+        return sum(model.seen.get(e.image.digest) == e.label for e in relabel(names))
+
+    names = match_names(by_class(examples), model.former_names, model.classes, count_known)
+    return relabel(note_renames(names))
+
+
+def _remove_moved(model: ClassifierModel, labels: Mapping[bytes, str | None]) -> ClassifierModel:
+    """Drop the exemplars that `labels` move to another class, and the classes that lose all."""
+    staying = {name for digest, name in model.seen.items() if labels.get(digest, name) == name}
+    for name in sorted(set(model.classes) & set(model.seen.values()) - staying):
+        model = model.remove_class(name)
+    kept = {
+        name: [image for image in images if labels.get(image.digest, name) == name]
+        for name, images in model.memory.items()
+    }
+    for name, images in kept.items():
+        if not images and name not in labels.values():
+            raise UserError(
+                f"every exemplar of {name} has moved to another class: "
+                f"`jaxinc forget` {name}, then learn it again"
+            )
+    return model.with_memory(kept)

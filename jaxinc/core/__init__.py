@@ -1,0 +1,1 @@
+"""What classifiers and detectors share: settings, methods, models, and the driver that teaches."""

@@ -1,0 +1,29 @@
+"""IoU, box coding, anchors, NMS and RoIAlign: arrays in, arrays out, with static shapes."""
+
+from jaxinc.detect.ops.boxes import (
+    RATIOS,
+    area,
+    clip,
+    decode,
+    encode,
+    intersection,
+    iou,
+    make_anchors,
+    valid_cells,
+)
+from jaxinc.detect.ops.pooling import roi_align
+from jaxinc.detect.ops.suppression import nms
+
+__all__ = [
+    "RATIOS",
+    "area",
+    "clip",
+    "decode",
+    "encode",
+    "intersection",
+    "iou",
+    "make_anchors",
+    "nms",
+    "roi_align",
+    "valid_cells",
+]

@@ -1,0 +1,218 @@
+"""Detection, as the driver sees it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from jaxinc.core.names import FormerNames, match_names, note_renames
+from jaxinc.core.problem import Problem, Request, Update
+from jaxinc.data.loading import digests, verify
+from jaxinc.data.records import BoxedDataset, BoxedImage, box_classes, class_name
+from jaxinc.detect.exemplars import update_exemplars
+from jaxinc.detect.inference import detect
+from jaxinc.detect.learner import Learner, TaskData
+from jaxinc.detect.method import Method
+from jaxinc.detect.methods import METHODS
+from jaxinc.detect.model import DetectorModel
+from jaxinc.detect.network import Network
+from jaxinc.detect.results import LearnedTask, TaskEvaluation
+from jaxinc.detect.settings import Settings
+from jaxinc.detect.task import Task, deduplicate, hash_boxes
+from jaxinc.errors import UserError
+from jaxinc.metrics.precision import average_precisions
+from jaxinc.utils.config import suggest
+from jaxinc.utils.seeds import make_rng
+from jaxinc.utils.text import plural
+
+
+class Detection(Problem[DetectorModel, Sequence[TaskData]]):
+    """Images with boxes, and the detectors that learn them."""
+
+    name = "boxes"
+    model_type = DetectorModel
+    method_type = Method
+    methods = METHODS
+    default_method = "afd"
+    learn_defaults = {"balance": True}  # `run` starts from the paper's Faster R-CNN
+
+    def create(self, method: str, settings: Settings) -> DetectorModel:
+        return DetectorModel(method=method, settings=settings, network=Network.create(settings))
+
+    def inherit_settings(self, model: DetectorModel, request: Request) -> Settings:
+        _, name = _name_task(model, request)
+        return model.task(name).settings if name in model.names else model.settings
+
+    def plan(
+        self, model: DetectorModel, method: type[Method], settings: Settings, request: Request
+    ) -> Update[DetectorModel, Sequence[TaskData]]:
+        dataset = request.dataset
+        assert isinstance(dataset, BoxedDataset)
+        given, name = _name_task(model, request)
+        note_renames({given: name} if given != name else {})
+        known = model.task(name) if name in model.names else None
+        images, labelled = deduplicate(request.records), _labelled_classes(dataset, request)
+        if known:
+            names = note_renames(_match_classes(known, labelled, images))
+            images = [boxed.rename_classes(names) for boxed in images]
+            labelled = tuple(names.get(label, label) for label in labelled)
+        new = [boxed for boxed in images if not (known and known.knows(boxed))]
+        if known and settings.scale != known.scale:
+            raise UserError(f"{name} keeps scale={known.scale}: drop scale=, or start another task")
+
+        def describe(after: DetectorModel, created: bool, changed: dict[str, Any]) -> LearnedTask:
+            task, defaults = after.task(name), method.make_settings(self.learn_defaults)
+            inherited = {} if created else _differences(settings, defaults)
+            last = model.tasks[-1].settings if model.tasks and not known else model.settings
+            dropped = _differences(last, model.settings)
+            return LearnedTask(
+                created=created,
+                task=name,
+                classes_before=known.classes if known else (),
+                classes=task.classes,
+                images=len(new),
+                known=len(images) - len(new),
+                changed_settings=changed,
+                inherited_settings={k: v for k, v in inherited.items() if k not in changed},
+                dropped_settings={k: v for k, v in dropped.items() if k not in changed},
+                dropped_exemplars=max(len(known.exemplars) - len(task.exemplars), 0)
+                if known
+                else 0,
+            )
+
+        if known and not new:
+            task = replace(known, settings=settings)
+            if len(task.exemplars) > settings.memory:
+                task = update_exemplars(task, [], make_rng(settings.seed, "exemplars", model.steps))
+            return Update(model.with_task(task), None, "", None, describe)
+        if known and request.task is None:
+            raise UserError(
+                f"the model has a task called {name}: pass --task with that name to continue it, "
+                "or with another for a new task"
+            )
+        if not (classes := tuple(box_classes(images))) and not known:
+            raise UserError(f"{dataset.name} has no boxes to learn: label some")
+        if model.tasks and not method.incremental:
+            raise UserError(
+                f"{model.method} learns all tasks at once: pass them all to `jaxinc run`"
+            )
+        verify(boxed.image for boxed in new)
+        data = TaskData(name, settings, new, classes, labelled)
+        summary = f"learned {plural(len(new), 'image')} for the task {name}"
+        fingerprint = name, classes, labelled, [(b.image.digest, hash_boxes(b)) for b in new]
+        return Update(model, [data], summary, fingerprint, describe)
+
+    def begin_step(
+        self, model: DetectorModel, method: Any, data: Sequence[TaskData], scratch: Path | None
+    ) -> Learner:
+        return Learner(model, data, scratch)
+
+    def evaluate(
+        self,
+        model: DetectorModel,
+        dataset: BoxedDataset,
+        split: str | None,
+        task: str | None,
+        ap: str | None,
+    ) -> TaskEvaluation:
+        kind = Settings.parse({"ap": ap}).ap if ap else None
+        truths = dataset.select(split, "test", "validation")
+        found = box_classes(truths)
+        chosen = _choose_task(model, found, dataset.name) if task is None else model.task(task)
+        names = note_renames(_match_classes(chosen, found, truths))
+        truths = [boxed.rename_classes(names) for boxed in truths]
+        counts = Counter(label for boxed in truths for label in boxed.objects)
+        if not set(counts) & set(chosen.classes):
+            raise UserError(
+                f"{task or 'the model'} knows no class of {dataset.name}: "
+                "learn them first, or compare the names with `jaxinc inspect`"
+            )
+        images, kind = [boxed.image for boxed in truths], kind or chosen.settings.ap
+        detections = detect(model.network, images, [chosen])[chosen.name]
+        scores = average_precisions(truths, detections, chosen.classes, kind)
+        return TaskEvaluation(
+            map=fmean(scores.values()),
+            ap_kind=kind,
+            per_class=scores,
+            task=chosen.name,
+            images=len(images),
+            trained_on=sum(any(d in t.seen for t in model.tasks) for d in digests(images)),
+            unknown_classes={c: n for c, n in sorted(counts.items()) if c not in chosen.classes},
+        )
+
+    def describe_data(self, dataset: BoxedDataset) -> dict[str, Any]:
+        # An image that is in several splits, such as `train` and `trainval`, counts once.
+        images = {id(b.image): b for split in dataset.splits.values() for b in split}.values()
+        verify(boxed.image for boxed in images)
+        counts = Counter(label for boxed in images for label in boxed.labels if label)
+        return {
+            "format": dataset.format,
+            "images": len(images),
+            "boxes": sum(len(boxed.boxes) for boxed in images),
+            "ignored": sum(int(boxed.ignored.sum()) for boxed in images),
+            "splits": {name: len(split) for name, split in dataset.splits.items()},
+            "classes": dict(sorted(counts.items())),
+        }
+
+
+DETECTION = Detection()
+
+
+def _name_task(model: DetectorModel, request: Request) -> tuple[str, str]:
+    """The name that a request gives its task, and the one that the model now has for it."""
+    assert request.dataset is not None
+    given = request.dataset.title if request.task is None else class_name(request.task)
+    if not given.strip() or (request.task is None and request.dataset.format == "arrays"):
+        raise UserError("the task has no name: pass one as --task, or task= in Python")
+
+    def count_known(names: FormerNames) -> int:
+        seen = model.task(names.get(given, given)).seen
+        return sum(boxed.image.digest in seen for boxed in request.records)
+
+    return given, match_names([given], model.former_names, model.names, count_known).get(
+        given, given
+    )
+
+
+def _labelled_classes(dataset: BoxedDataset, request: Request) -> tuple[str, ...]:
+    if request.classes is None:
+        return dataset.classes
+    listed = [request.classes] if isinstance(request.classes, str) else request.classes
+    classes = tuple(class_name(name).strip() for name in listed)
+    for name in box_classes(request.records):
+        if name not in classes:
+            raise UserError(
+                f"--classes leaves out {name}, which has boxes: {suggest(name, classes)}"
+            )
+    return classes
+
+
+def _match_classes(task: Task, given: Sequence[str], images: Sequence[BoxedImage]) -> FormerNames:
+    def count_known(names: FormerNames) -> int:
+        return sum(task.knows(boxed.rename_classes(names)) for boxed in images)
+
+    return match_names(given, task.former_names, task.classes, count_known)
+
+
+def _choose_task(model: DetectorModel, classes: Sequence[str], data: str) -> Task:
+    """The only task with just these classes; else with all of them; else with any."""
+    for fits in set.__eq__, set.issubset, set.intersection:
+        tasks = []
+        for task in model.tasks:
+            names = _match_classes(task, classes, [])
+            if fits({names.get(name, name) for name in classes}, set(task.classes)):
+                tasks.append(task)
+        if len(tasks) > 1:
+            raise UserError(f"{data} could be for {tasks[0].name} or {tasks[1].name}: pass --task")
+        if tasks:
+            return tasks[0]
+    return model.tasks[0]
+
+
+def _differences(settings: Settings, others: Settings) -> Mapping[str, Any]:
+    """The values in `settings` that differ from `others`, apart from those that all tasks share."""
+    theirs = others.model_dump(mode="json")
+    own = settings.model_dump(mode="json", exclude=set(settings.fixed))
+    return {key: value for key, value in own.items() if value != theirs.get(key)}

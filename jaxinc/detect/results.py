@@ -1,0 +1,79 @@
+"""What `learn`, `predict` and `evaluate` return for boxes."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class LearnedTask:
+    """What `learn` did. If `images` is 0 and `changed_settings` is empty, nothing has changed.
+
+    Attributes:
+        created: Whether the model is new.
+        task: The task's name.
+        classes_before: Its classes before this call, which are none if it is new.
+        classes: Its classes now.
+        images: How many it learned in this call: new ones, or with other boxes than before.
+        known: How many it had learned, and passed over.
+        changed_settings: The task's settings that differ from those that it started from.
+        inherited_settings: Those that are not the defaults, and came from the task's earlier steps
+            or from the model's creation.
+        dropped_settings: For a new task, those that the task before it had for itself alone.
+        dropped_exemplars: How many fewer exemplars the task has than before.
+    """
+
+    created: bool
+    task: str
+    classes_before: tuple[str, ...]
+    classes: tuple[str, ...]
+    images: int
+    known: int
+    changed_settings: dict[str, Any] = field(default_factory=dict)
+    inherited_settings: dict[str, Any] = field(default_factory=dict)
+    dropped_settings: dict[str, Any] = field(default_factory=dict)
+    dropped_exemplars: int = 0
+
+
+@dataclass(frozen=True)
+class Detection:
+    """One object. Its `box` is (x1, y1, x2, y2), in the upright image's own pixels."""
+
+    task: str
+    label: str
+    score: float
+    box: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Detected:
+    """An image's name, and its `detections`, the best first."""
+
+    image: str
+    detections: list[Detection]
+
+    def above(self, score: float) -> "Detected":
+        """Return it with only the detections from `score` up."""
+        return replace(self, detections=[one for one in self.detections if one.score >= score])
+
+
+@dataclass(frozen=True)
+class TaskEvaluation:
+    """One task's average precision.
+
+    Attributes:
+        map: The mean of `per_class`.
+        ap_kind: `all-point`, `11-point` or `coco`.
+        per_class: The AP of each of the task's classes that the data has a box of.
+        task: The task's name.
+        images: How many were scored.
+        trained_on: How many of them the model has learned.
+        unknown_classes: The data's other classes and their numbers of boxes.
+    """
+
+    map: float
+    ap_kind: str
+    per_class: dict[str, float]
+    task: str
+    images: int
+    trained_on: int
+    unknown_classes: dict[str, int]

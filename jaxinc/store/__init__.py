@@ -1,0 +1,1 @@
+"""Models on disk: generations, their history, and migrations. Nothing here runs a model."""

@@ -1,0 +1,95 @@
+"""The one module that calls `jax.pmap`. One device is the same code with an axis of one.
+
+A batch's rows are dealt out in order: to the hosts, and within each to its devices.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jaxinc.utils import hosts
+from jaxinc.utils.arithmetic import ceil_div
+
+T = TypeVar("T")
+
+AXIS = "batch"
+
+
+class ShardedBatch(NamedTuple):
+    """This host's part of a batch, laid out for its devices."""
+
+    rows: Any  # a tree of arrays [devices, rows each, ...]
+    valid: Any  # bool [devices, rows each]: which rows are not padding. None if all are
+
+
+def map_batches(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Compile `function(replicated, batch)`, whose result has a row for each row of the batch."""
+    return jax.pmap(function, AXIS, in_axes=(None, 0))
+
+
+def map_updates(function: Callable[[Any, Any, Any], Any]) -> Callable[[Any, Any, Any], Any]:
+    """Compile `function(state, batch, replicated)`, which consumes `state`.
+
+    Its result must be the same on every device; pmap does not check that.
+    """
+    return jax.pmap(function, AXIS, in_axes=(None, 0, None), out_axes=None, donate_argnums=0)
+
+
+_replicate = jax.pmap(lambda tree, _: tree, in_axes=(None, 0), out_axes=None)
+_max = jax.pmap(lambda number: jax.lax.pmax(number, AXIS), AXIS, out_axes=None)
+
+
+def replicate(tree: T) -> T:
+    """Copy `tree` to every device, laid out as an update's result so that one program serves."""
+    return _replicate(tree, np.zeros(jax.local_device_count(), np.int32))
+
+
+def max_over_hosts(number: int) -> jax.Array:
+    """Return the largest `number` over all hosts."""
+    return _max(np.full(jax.local_device_count(), number, np.int32))
+
+
+def _rows_per_host(size: int) -> int:
+    return ceil_div(size, jax.device_count()) * jax.local_device_count()
+
+
+def host_share(rows: Sequence[T], size: int) -> Sequence[T]:
+    """Return this host's part of `rows`, a batch that will be padded to `size`. It may be empty."""
+    each = _rows_per_host(size)
+    return rows[jax.process_index() * each :][:each]
+
+
+def shard(rows: Any, size: int) -> ShardedBatch:
+    """Pad this host's part of a batch with zeros, and deal it out to the devices.
+
+    Args:
+        rows: A tree of arrays [n, ...], for the rows that `host_share` gives.
+        size: The rows of the whole batch when it is full.
+    """
+
+    def pad(array: np.ndarray) -> np.ndarray:
+        padded = np.zeros((_rows_per_host(size), *array.shape[1:]), array.dtype)
+        padded[: len(array)] = array
+        each = len(padded) // jax.local_device_count()
+        return padded.reshape(jax.local_device_count(), each, *array.shape[1:])
+
+    return ShardedBatch(jax.tree.map(pad, rows), pad(np.ones(len(jax.tree.leaves(rows)[0]), bool)))
+
+
+def shard_whole(batch: Any) -> ShardedBatch:
+    """Deal out a tree of arrays [n, ...] that all hosts have, padding only to fill the devices."""
+    size = len(jax.tree.leaves(batch)[0])
+    own = np.array(host_share(range(size), size), int)
+    sharded = shard(jax.tree.map(lambda array: np.asarray(array)[own], batch), size)
+    return sharded if size % jax.device_count() else sharded._replace(valid=None)
+
+
+def gather(sharded: jax.Array, count: int) -> np.ndarray:
+    """Return the first `count` rows of a result of `map_batches`, from all hosts."""
+    rows = np.asarray(sharded).reshape(-1, *sharded.shape[2:])
+    if hosts.is_distributed():
+        rows = multihost_utils.process_allgather(rows, tiled=True)
+    return rows[:count]
