@@ -109,6 +109,12 @@ def test_200_toys_differ_but_share_shapes_and_palettes():
     assert Toy(0, 7).mesh().vertices.tobytes() == shapes[7] != Toy(1, 7).mesh().vertices.tobytes()
 
 
+def test_every_setting_has_a_description_that_fits_a_table_cell():
+    for key, field in Settings.model_fields.items():
+        assert field.description and field.description.endswith("."), key
+        assert not any(text in field.description for text in ("|", "](", "\n")), key
+
+
 def test_models_get_distinct_names(tmp_path):
     files = "cup/scan.obj", "mug/scan.obj", "Pot.GLB", "pot.fbx", "e\u0301.stl", "._x.obj", "x.mtl"
     names = [model.name for model in choose_models(touch(tmp_path, *files), Settings())]
