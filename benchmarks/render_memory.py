@@ -6,37 +6,42 @@ from pathlib import Path
 
 import numpy as np
 
-from cribgen import Progress, Settings
-from cribgen.bodies import prepare
-from cribgen.catalogue import choose_models
-from cribgen.clips import Clip
-from cribgen.crew import Crew
-from cribgen.folder import Folder
+from cribgen import (
+    Clip,
+    OutputFolder,
+    Progress,
+    Settings,
+    WorkerPool,
+    prepare_meshes,
+    select_models,
+)
 
 SETTINGS = Settings(frames=2, background="blank")
 
 
-def megabytes(crew: Crew) -> float:
-    (blender,) = crew.blenders.values()
+def measure_megabytes(pool: WorkerPool) -> float:
+    """Return the resident memory of the pool's only Blender process, in MB."""
+    (blender,) = pool.processes.values()
     pages = int(Path(f"/proc/{blender.process.pid}/statm").read_text().split()[1])
     return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 def main() -> None:
-    with Crew(workers=1) as crew:
-        bodies = prepare(crew, choose_models("toys", SETTINGS), Progress())
-        folder = Folder(crew.scratch / "out", SETTINGS)
+    with WorkerPool(workers=1) as pool:
+        meshes = prepare_meshes(pool, select_models("toys", SETTINGS), Progress())
+        output = OutputFolder(pool.scratch_dir / "out", SETTINGS)
 
         def render(clip: Clip) -> float:
-            clip.render(crew, bodies, SETTINGS, folder)
-            return megabytes(crew)
+            clip.render(pool, meshes, SETTINGS, output)
+            return measure_megabytes(pool)
 
-        with folder.claim({"poses": None}):
-            sizes = list(crew.map(render, [Clip(model, 0) for model in bodies]))
+        with output.open_for_writing({"poses": None}):
+            sizes = list(pool.map(render, [Clip(model, exposure=0) for model in meshes]))
     for start in range(0, len(sizes), 50):
-        median, most = np.quantile(sizes[start : start + 50], [0.5, 1])
-        print(f"objects {start + 1} to {start + 50}: median {median:.0f} MB, at most {most:.0f} MB")
-    (out := Path(__file__).parent / "out").mkdir(exist_ok=True)
+        median, peak = np.quantile(sizes[start : start + 50], [0.5, 1])
+        print(f"objects {start + 1} to {start + 50}: median {median:.0f} MB, at most {peak:.0f} MB")
+    out = Path(__file__).parent / "out"
+    out.mkdir(exist_ok=True)
     (out / "render_memory.json").write_text(json.dumps(sizes))
 
 

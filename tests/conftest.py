@@ -90,11 +90,10 @@ def cli(capsys, tmp_path, monkeypatch):
 
 def working(blender):
     """Skip without this Blender, unless the whole suite was asked for."""
-    from cribgen import RenderError
-    from cribgen.crew import Crew
+    from cribgen import RenderError, WorkerPool
 
     try:
-        with Crew(blender, 1):
+        with WorkerPool(blender, workers=1):
             return blender
     except RenderError as error:
         if os.environ.get("JAXINC_TEST_DATA"):

@@ -15,9 +15,7 @@ import toy
 import trimesh
 
 import jaxinc
-from cribgen import blender, camera, crew
-from cribgen.catalogue import Model
-from cribgen.clips import Clip
+from cribgen import Clip, Model, Settings, blender, camera, pool
 from jaxinc import UserError
 
 SMALL = {"objects": 3, "exposures": 2, "frames": 3, "test_frames": 2, "size": 48, "clutter": 3}
@@ -64,10 +62,12 @@ def test_a_killed_render_resumes_to_the_same_bytes_with_other_workers(whole, tmp
     assert renders.files("out") == renders.files(whole)
 
 
-def test_exposures_can_be_added_by_workers_that_are_renewed(whole, tmp_path, monkeypatch):
-    started, start = [], blender.Blender.start
-    monkeypatch.setattr(blender.Blender, "start", lambda *a: started.append(a[0]) or start(*a))
-    monkeypatch.setattr(crew, "RENEW_AFTER", 3)
+def test_exposures_can_be_added_by_workers_that_are_restarted(whole, tmp_path, monkeypatch):
+    started, start = [], blender.BlenderProcess.start
+    monkeypatch.setattr(
+        blender.BlenderProcess, "start", lambda *a: started.append(a[0]) or start(*a)
+    )
+    monkeypatch.setattr(pool, "RESTART_AFTER_REQUESTS", 3)
     out = shutil.copytree(whole, tmp_path / "out")
     shutil.rmtree(out / "train_data/robot-002/1")
     done = jaxinc.render("toys", out, settings=SMALL | {"exposures": 3}, workers=1)
@@ -96,7 +96,7 @@ def test_restart_discards_the_render_and_nothing_else(whole, tmp_path):
 
 def test_the_seed_changes_the_clips():
     clip = Clip(Model("a", Path()), 0)
-    one, other = (clip.script(crew.Settings(seed=seed)) for seed in (0, 1))
+    one, other = (clip.plan(Settings(seed=seed)) for seed in (0, 1))
     assert one.seeds != other.seeds and not np.allclose(one.poses, other.poses)
 
 
@@ -111,7 +111,8 @@ def test_the_recorded_pose_is_the_rendered_one(tmp_path, bpy_works):
         record = json.loads((tmp_path / "out" / clip / "metadata.json").read_text())
         boxes = np.load(tmp_path / "out" / clip / "bboxes.npy")
         for angles, scale, box in zip(record["obj_pose"], record["obj_scale"], boxes, strict=True):
-            points = corners * scale[0] * np.linalg.norm(camera.posed(np.r_[0, 0, 0, 1], 96)[0])
+            unrotated = camera.convert_pose_to_matrix(np.r_[0, 0, 0, 1], 96)
+            points = corners * scale[0] * np.linalg.norm(unrotated[0])
             for axis in 1, 0, 2:  # azimuth, elevation, tilt
                 turn = trimesh.transformations.rotation_matrix(angles[axis], np.eye(3)[axis])
                 points = points @ turn[:3, :3].T
@@ -171,15 +172,15 @@ def test_a_gpu_that_is_not_there_is_an_error(tmp_path, bpy_works, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("last_words", "advice"),
+    ("last_output", "advice"),
     [
         ("ImportError: libXi.so.6: cannot open shared object file", "needs libXi.so.6.*libxi6"),
         ("ModuleNotFoundError: No module named 'numpy'", "python3-numpy"),
         ("Segmentation fault", r"status 1 \(Segmentation fault\)"),
     ],
 )
-def test_a_blender_that_cannot_start_gets_one_line(tmp_path, last_words, advice):
-    (program := tmp_path / "blender").write_text(f'#!/bin/sh\necho "{last_words}"; exit 1')
+def test_a_blender_that_cannot_start_gets_one_line(tmp_path, last_output, advice):
+    (program := tmp_path / "blender").write_text(f'#!/bin/sh\necho "{last_output}"; exit 1')
     program.chmod(0o755)
     with pytest.raises(UserError, match=advice):
         jaxinc.render("toys", tmp_path / "out", blender=program)

@@ -1,4 +1,4 @@
-"""An object's exposures and its test views."""
+"""Plan and render the clips of one object: its exposures and its test views."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,120 +6,202 @@ from typing import Any
 
 import numpy as np
 
-from cribgen import camera, pixels
+from cribgen import camera, compositing
 from cribgen.backgrounds import Background
-from cribgen.bodies import Body
 from cribgen.catalogue import Model
-from cribgen.crew import Crew, Frame
 from cribgen.errors import RenderError
-from cribgen.folder import Folder
-from cribgen.lights import Lamp, random_rig
-from cribgen.poses import independent_views, random_motion
-from cribgen.seeds import generator
+from cribgen.lights import Lamp, sample_lamps
+from cribgen.output import OutputFolder, save_image, save_json
+from cribgen.pool import FrameSpec, WorkerPool
+from cribgen.poses import sample_test_poses, sample_trajectory
+from cribgen.preparation import PreparedMesh
+from cribgen.seeds import derive_rng
 from cribgen.settings import Settings
 
-_NUDGE = np.array([0.1, 0.1, 0, 0])  # enough to see a sheet that was exactly edge-on
+_RETRY_POSE_OFFSET = np.array([0.1, 0.1, 0, 0])  # enough to see a flat mesh that was edge-on
 
 
 @dataclass(frozen=True)
-class Script:
-    """What each frame of a clip shows."""
+class ClipPlan:
+    """Everything that is sampled for a clip of T frames.
+
+    Attributes:
+        poses: [T, 4], rows of (azimuth, elevation, tilt, scale), with the angles in radians.
+        lamps: The lamps of each frame.
+        seeds: Each frame's seed, for Cycles and for the pixel noise.
+        background: The clip that goes behind the object, or None for plain grey.
+        background_frames: For each frame, the index of the background's frame.
+    """
 
     poses: np.ndarray
-    rigs: list[list[Lamp]]
-    seeds: list[int]  # of Cycles and of the pixel noise
+    lamps: list[list[Lamp]]
+    seeds: list[int]
     background: Background | None
     background_frames: list[int]
 
-    def frame(self, index: int, hull: np.ndarray, size: int) -> Frame:
-        matrix = camera.posed(self.poses[index], size)
-        window = camera.window(camera.project(hull, matrix, camera.STUDIO_CAMERA, size), size)
-        return Frame(camera.STUDIO_CAMERA, [matrix], self.rigs[index], self.seeds[index], window)
+    def make_frame(self, index: int, hull: np.ndarray, size: int) -> FrameSpec:
+        """Describe one frame for the renderer, restricted to the region that the object covers.
 
-    def metadata(self) -> dict[str, Any]:
-        """A row for each frame, under the original generator's keys where it has one."""
+        Args:
+            index: The frame's index in the clip.
+            hull: [N, 3], the object's `PreparedMesh.hull`.
+            size: The image's side in pixels.
+
+        Returns:
+            The frame, to pass to `WorkerPool.render_frames`.
+        """
+        object_matrix = camera.convert_pose_to_matrix(self.poses[index], size)
+        projected = camera.project_points(hull, object_matrix, camera.CLIP_CAMERA, size)
+        return FrameSpec(
+            camera_matrix=camera.CLIP_CAMERA,
+            object_matrices=[object_matrix],
+            lamps=self.lamps[index],
+            seed=self.seeds[index],
+            region=camera.compute_render_region(projected, size),
+        )
+
+    def to_metadata(self) -> dict[str, Any]:
+        """Return the plan as `metadata.json` stores it, with a row for each frame.
+
+        The keys are the original generator's, where it has one. `obj_pose` holds the angles about
+        x, y and z, which are (elevation, azimuth, tilt).
+        """
         return {
             "obj_pose": self.poses[:, [1, 0, 2]].tolist(),
             "obj_scale": self.poses[:, [3, 3, 3]].tolist(),
-            "lamp_names": [[lamp.kind for lamp in rig] for rig in self.rigs],
-            "lamp_strengths": [[lamp.watts for lamp in rig] for rig in self.rigs],
-            "lamp_temps": [[lamp.kelvin for lamp in rig] for rig in self.rigs],
-            "lamp_locations": [[lamp.location for lamp in rig] for rig in self.rigs],
-            "lamp_rotations": [[[0, 0, lamp.yaw] for lamp in rig] for rig in self.rigs],
+            "lamp_names": [[lamp.kind for lamp in rig] for rig in self.lamps],
+            "lamp_strengths": [[lamp.watts for lamp in rig] for rig in self.lamps],
+            "lamp_temps": [[lamp.kelvin for lamp in rig] for rig in self.lamps],
+            "lamp_locations": [[lamp.location for lamp in rig] for rig in self.lamps],
+            "lamp_rotations": [[[0, 0, lamp.yaw] for lamp in rig] for rig in self.lamps],
             "seeds": self.seeds,
-            "background": self.background and self.background.name,
-            "background_frames": self.background and self.background_frames,
+            "background": self.background.name if self.background else None,
+            "background_frames": self.background_frames if self.background else None,
         }
 
 
 @dataclass(frozen=True)
 class Clip:
+    """One exposure of an object, or all of its test views.
+
+    Attributes:
+        model: The object.
+        exposure: The exposure's index from 0, or None for the test views.
+        backgrounds: The background clips to choose from. With none, the background is plain grey.
+        trajectory: [frames, 4], the poses to use in an exposure, or None to sample them.
+    """
+
     model: Model
-    exposure: int | None  # None for the test views
+    exposure: int | None
     backgrounds: Sequence[Background] = ()
-    motion: np.ndarray | None = None  # the user's own
+    trajectory: np.ndarray | None = None
 
     @property
-    def place(self) -> str:
+    def path(self) -> str:
+        """The clip's folder, relative to the output folder. It also seeds the plan."""
         if self.exposure is None:
-            return f"test_data/{self.model.place}"
-        return f"train_data/{self.model.place}/{self.exposure}"
+            return f"test_data/{self.model.path}"
+        return f"train_data/{self.model.path}/{self.exposure}"
 
-    def script(self, settings: Settings) -> Script:
-        rng = generator("clip", settings.seed, self.place)
+    def plan(self, settings: Settings) -> ClipPlan:
+        """Sample the poses, lamps, seeds and background, from `settings.seed` and `self.path`.
+
+        An exposure is a continuous motion under one lighting. Each test view has its own pose,
+        lighting and background frame. The background never shows the object's class.
+
+        Args:
+            settings: The render's settings.
+
+        Returns:
+            A plan of `settings.frames` frames for an exposure, or `settings.test_frames` for the
+            test views.
+        """
+        rng = derive_rng("clip", settings.seed, self.path)
         if self.exposure is None:
-            count = settings.test_frames
-            poses = independent_views(rng, count)
-            rigs = [random_rig(rng, settings, test=True) for _ in range(count)]
-            behind = rng.integers(settings.frames, size=count).tolist()
+            num_frames = settings.test_frames
+            poses = sample_test_poses(rng, num_frames)
+            lamps = [sample_lamps(rng, settings, test=True) for _ in range(num_frames)]
+            background_frames = rng.integers(settings.frames, size=num_frames).tolist()
         else:
-            count = settings.frames
-            poses = random_motion(rng, settings) if self.motion is None else self.motion
-            rigs, behind = [random_rig(rng, settings)] * count, list(range(count))
-        seeds = rng.integers(1 << 31, size=count).tolist()
-        free = [scene for scene in self.backgrounds if not scene.shows(self.model.label)]
-        background = free[rng.integers(len(free))] if free else None
-        return Script(poses.round(6), rigs, seeds, background, behind)
+            num_frames = settings.frames
+            poses = sample_trajectory(rng, settings) if self.trajectory is None else self.trajectory
+            lamps = [sample_lamps(rng, settings)] * num_frames
+            background_frames = list(range(num_frames))
+        seeds = rng.integers(2**31, size=num_frames).tolist()
+        eligible = [
+            background
+            for background in self.backgrounds
+            if not background.contains_class(self.model.label)
+        ]
+        return ClipPlan(
+            poses=poses.round(6),
+            lamps=lamps,
+            seeds=seeds,
+            background=eligible[rng.integers(len(eligible))] if eligible else None,
+            background_frames=background_frames,
+        )
 
     def render(
-        self, crew: Crew, bodies: Mapping[Model, Body], settings: Settings, folder: Folder
+        self,
+        pool: WorkerPool,
+        meshes: Mapping[Model, PreparedMesh],
+        settings: Settings,
+        output: OutputFolder,
     ) -> None:
-        script = self.script(settings)
-        boxes = np.zeros((len(script.poses), 4))
-        with folder.writing(f"masks/{self.place}", self.place) as (masks, clip):
-            for index, foreground in self._shoot(crew, bodies[self.model], script, settings):
-                behind: np.ndarray | int = pixels.BLANK
-                if script.background:
-                    name = folder.frame_name(script.background_frames[index])
-                    behind = folder.load_picture(f"{script.background.place}/{name}")
-                rng = np.random.default_rng(script.seeds[index])
-                picture = pixels.with_noise(pixels.over(foreground, behind), settings.noise, rng)
-                folder.save_picture(picture, clip / folder.frame_name(index))
-                mask = foreground[..., 3] > 0
-                folder.save_picture(mask * np.uint8(255), masks / f"{index:04}.png")
-                boxes[index] = pixels.extent(mask)
-            np.save(clip / "bboxes.npy", boxes)
-            folder.save_json(script.metadata() | {"renderer": crew.facts}, clip / "metadata.json")
+        """Render the clip, and write its frames, masks, boxes and metadata.
 
-    def _shoot(
-        self, crew: Crew, body: Body, script: Script, settings: Settings
+        Args:
+            pool: The worker pool, in one of whose jobs this must be called.
+            meshes: A mapping that has the prepared mesh of `self.model`.
+            settings: The render's settings.
+            output: The output folder, open for writing, with the backgrounds already in it.
+
+        Raises:
+            RenderError: If the object is invisible in a frame, even after a small rotation.
+        """
+        plan = self.plan(settings)
+        mesh = meshes[self.model]
+        boxes = np.zeros((len(plan.poses), 4))
+        with output.stage_folders(f"masks/{self.path}", self.path) as (mask_dir, clip_dir):
+            for index, foreground in self._render_foregrounds(pool, mesh, plan, settings):
+                background: np.ndarray | int = compositing.BLANK_GREY
+                if plan.background:
+                    name = output.format_frame_name(plan.background_frames[index])
+                    background = output.load_image(f"{plan.background.path}/{name}")
+                rng = np.random.default_rng(plan.seeds[index])
+                image = compositing.alpha_composite(foreground, background)
+                image = compositing.add_noise(image, settings.noise, rng)
+                save_image(image, clip_dir / output.format_frame_name(index))
+                mask = foreground[..., 3] > 0
+                save_image(np.where(mask, 255, 0).astype(np.uint8), mask_dir / f"{index:04}.png")
+                boxes[index] = compositing.compute_mask_bounds(mask)
+            np.save(clip_dir / "bboxes.npy", boxes)
+            metadata = plan.to_metadata() | {"renderer": pool.blender_info}
+            save_json(metadata, clip_dir / "metadata.json")
+
+    def _render_foregrounds(
+        self, pool: WorkerPool, mesh: PreparedMesh, plan: ClipPlan, settings: Settings
     ) -> Iterator[tuple[int, np.ndarray]]:
-        """Every frame's foreground. Where nothing shows, the script's pose is nudged once."""
-        pending = list(range(len(script.poses)))
-        for _ in range(2):
-            frames = [script.frame(index, body.hull, settings.size) for index in pending]
-            shots = zip(pending, crew.shoot([body.blend], frames, settings), strict=True)
-            pending = []
-            for index, foreground in shots:
+        """Yield each frame's index and RGBA image.
+
+        A fully transparent frame is retried once, after its pose is offset in `plan` itself.
+        """
+        pending = list(range(len(plan.poses)))
+        for _attempt in range(2):
+            frames = [plan.make_frame(index, mesh.hull, settings.size) for index in pending]
+            foregrounds = pool.render_frames([mesh.blend_file], frames, settings)
+            invisible = []
+            for index, foreground in zip(pending, foregrounds, strict=True):
                 if foreground[..., 3].any():
                     yield index, foreground
                 else:
-                    pending.append(index)
-            if not pending:
+                    invisible.append(index)
+            if not invisible:
                 return
-            script.poses[pending] += _NUDGE
+            plan.poses[invisible] += _RETRY_POSE_OFFSET
+            pending = invisible
         raise RenderError(
-            f"{self.model.source} is invisible in frame {pending[0]} of {self.place}: "
+            f"{self.model.source} is invisible in frame {pending[0]} of {self.path}: "
             "check its materials' transparency, or raise --size"
         )
 
@@ -127,14 +209,26 @@ class Clip:
 def plan_clips(
     models: Sequence[Model],
     backgrounds: Sequence[Background],
-    motion: np.ndarray | None,
+    trajectory: np.ndarray | None,
     settings: Settings,
 ) -> list[Clip]:
-    return [
-        Clip(model, exposure, backgrounds, motion)
-        for model in models
-        for exposure in [
-            *range(settings.exposures if model.train else 0),
-            *[None] * bool(model.test and settings.test_frames),
-        ]
-    ]
+    """List the clips of a data set.
+
+    Args:
+        models: The data set's models.
+        backgrounds: The background clips, from `plan_backgrounds`.
+        trajectory: [frames, 4], the poses of every exposure, or None to sample them for each.
+        settings: The render's settings.
+
+    Returns:
+        For each model in turn, its exposures and then its test views, where it has them.
+    """
+    clips = []
+    for model in models:
+        exposures: list[int | None] = []
+        if model.train:
+            exposures.extend(range(settings.exposures))
+        if model.test and settings.test_frames:
+            exposures.append(None)
+        clips += [Clip(model, exposure, backgrounds, trajectory) for exposure in exposures]
+    return clips

@@ -1,5 +1,5 @@
-"""The error that a user can mend."""
+"""The error for problems that the user can fix."""
 
 
 class RenderError(Exception):
-    """A fault in a model, a setting or the installation. The message names it and the remedy."""
+    """A problem with a model, a setting or the installation. The message says how to fix it."""

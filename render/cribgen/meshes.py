@@ -1,6 +1,6 @@
-"""Meshes as arrays: how generated objects, PLY and STL reach Blender.
+"""Meshes as NumPy arrays, the form in which generated objects, PLY and STL reach Blender.
 
-Blender's PLY importer drops face colours and textures, which scanners commonly write.
+PLY is read here because Blender's importer drops the face colours and textures that scanners write.
 """
 
 import logging
@@ -15,25 +15,51 @@ from cribgen.errors import RenderError
 
 
 class Mesh(NamedTuple):
-    vertices: np.ndarray  # [v, 3], z up
-    faces: np.ndarray  # [f, 3]
+    """A triangle mesh with V vertices and F faces.
+
+    Attributes:
+        vertices: float [V, 3], with z up, in any unit.
+        faces: int [F, 3], indices into `vertices`.
+        smooth: Whether to shade it smooth instead of flat.
+        colours: float [F, 3, 3], sRGB from 0 to 1 at each corner of each face.
+        uv: float [F, 3, 2], the texture coordinates of each corner.
+        texture: uint8 [H, W, 3], or the path of an image file, which may be missing.
+    """
+
+    vertices: np.ndarray
+    faces: np.ndarray
     smooth: bool = False
-    colours: np.ndarray | None = None  # [f, 3, 3], sRGB from 0 to 1 at each corner
-    uv: np.ndarray | None = None  # [f, 3, 2]
-    texture: np.ndarray | Path | None = None  # uint8 [h, w, 3], or a file that may be missing
+    colours: np.ndarray | None = None
+    uv: np.ndarray | None = None
+    texture: np.ndarray | Path | None = None
 
     def save(self, path: Path) -> None:
-        """As the .npz file that the worker reads."""
+        """Write the mesh in the form that the worker imports.
+
+        Args:
+            path: The .npz file. A texture that is an array goes in a PNG file beside it.
+        """
         texture = self.texture
         if isinstance(texture, np.ndarray):
             PIL.Image.fromarray(texture).save(path.with_suffix(".png"), compress_level=1)
             texture = path.with_suffix(".png")
-        fields: dict[str, Any] = self._asdict() | {"texture": texture and str(texture.absolute())}
+        fields: dict[str, Any] = self._asdict()
+        fields["texture"] = str(texture.absolute()) if texture else None
         np.savez(path, **{key: value for key, value in fields.items() if value is not None})
 
 
 def read_mesh(path: Path) -> Mesh:
-    """A PLY or STL file. A point cloud has no faces."""
+    """Read a PLY or STL file, with a PLY's texture, vertex colours or face colours.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The mesh, which is empty if the file is a point cloud.
+
+    Raises:
+        RenderError: If the file cannot be parsed, or has more than one texture.
+    """
     import trimesh
 
     logging.getLogger("trimesh").addHandler(logging.NullHandler())
@@ -48,11 +74,13 @@ def read_mesh(path: Path) -> Mesh:
     if path.suffix.lower() == ".stl":
         return mesh
     with path.open("rb") as file:
-        header = file.read(1 << 16).partition(b"end_header")[0].decode(errors="replace")
-    if len(named := re.findall(r"(?im)^comment\s+TextureFile\s+(.*\S)", header)) > 1:
+        header = file.read(2**16).partition(b"end_header")[0].decode(errors="replace")
+    texture_names = re.findall(r"(?im)^comment\s+TextureFile\s+(.*\S)", header)
+    if len(texture_names) > 1:
         raise RenderError("it has several textures, which need OBJ or glTF")
-    if named and visual.kind == "texture":
-        return mesh._replace(uv=visual.uv[faces], texture=path.parent / named[0].replace("\\", "/"))
+    if texture_names and visual.kind == "texture":
+        texture = path.parent / texture_names[0].replace("\\", "/")
+        return mesh._replace(uv=visual.uv[faces], texture=texture)
     if visual.kind == "vertex":
         return mesh._replace(colours=visual.vertex_colors[faces, :3] / 255)
     if visual.kind == "face":

@@ -1,4 +1,4 @@
-"""How far the work has come."""
+"""Progress reporting, through a logger and an optional progress bar."""
 
 import logging
 import time
@@ -9,20 +9,36 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_QUIET_SECONDS = 30
+_LOG_INTERVAL_SECONDS = 30
 
 
 @dataclass(frozen=True)
 class Progress:
+    """Where a render reports its progress.
+
+    Attributes:
+        log: The logger for status lines and warnings.
+        track: Called as `track(items, description, total)`, it returns an iterable of the same
+            items and may draw a progress bar. The default draws nothing.
+    """
+
     log: logging.Logger = field(default_factory=lambda: logging.getLogger("cribgen"))
-    # Given items, a description and their number, yields the items; it may draw a bar.
     track: Callable[[Iterable[Any], str, int], Iterable[Any]] = lambda items, *_: items
 
-    def follow(self, items: Iterable[T], what: str, total: int) -> Iterator[T]:
-        """Yield `items`, with a line in the log now and then."""
-        started = said = time.monotonic()
-        for done, item in enumerate(self.track(items, what, total), 1):
-            if (now := time.monotonic()) > said + _QUIET_SECONDS:
-                said, left = now, round((now - started) / done * (total - done))
-                self.log.info("%s: %d of %d, %s left", what, done, total, timedelta(seconds=left))
+    def report(self, items: Iterable[T], description: str, total: int) -> Iterator[T]:
+        """Yield `items` through `track`, and log the time left at most every 30 seconds.
+
+        Args:
+            items: The results of the work, as they finish.
+            description: A plural noun for them, such as "clips".
+            total: How many there are.
+        """
+        start_time = last_log_time = time.monotonic()
+        for num_done, item in enumerate(self.track(items, description, total), 1):
+            now = time.monotonic()
+            if now > last_log_time + _LOG_INTERVAL_SECONDS:
+                last_log_time = now
+                seconds_left = round((now - start_time) / num_done * (total - num_done))
+                time_left = timedelta(seconds=seconds_left)
+                self.log.info("%s: %d of %d, %s left", description, num_done, total, time_left)
             yield item

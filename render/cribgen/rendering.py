@@ -1,4 +1,4 @@
-"""A whole render: plan, check the models, and make whatever the folder still lacks."""
+"""The entry point: plan a data set, check its models, and render what the folder still lacks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,14 +6,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from cribgen import sheets
 from cribgen.backgrounds import Background, plan_backgrounds
-from cribgen.bodies import prepare
-from cribgen.catalogue import choose_models
+from cribgen.catalogue import select_models
 from cribgen.clips import Clip, plan_clips
-from cribgen.crew import Crew
-from cribgen.folder import GROUPS, SHEET, Folder
-from cribgen.poses import listed_motion
+from cribgen.contact_sheet import write_clip_sheet, write_scene_sheet
+from cribgen.output import CONTACT_SHEET_FILE, OBJECT_GROUPS_FILE, OutputFolder
+from cribgen.pool import WorkerPool
+from cribgen.poses import load_trajectory
+from cribgen.preparation import prepare_meshes
 from cribgen.progress import Progress
 from cribgen.scenes import Scene, plan_scenes, write_annotations
 from cribgen.settings import Settings
@@ -21,11 +21,24 @@ from cribgen.settings import Settings
 
 @dataclass(frozen=True)
 class Rendered:
+    """A summary of a finished render.
+
+    Attributes:
+        objects: The number of models in the data set.
+        unit: What `made` and `kept` count: "clip" or "scene". An object's test views count as one
+            clip, and backgrounds are not counted.
+        made: How many this call rendered.
+        kept: How many were already finished.
+        missing: For each object that has any, the textures and material files that could not be
+            read.
+        sheet: The path of the contact sheet.
+    """
+
     objects: int
-    unit: str  # "clip", which counts an object's test views as one, or "scene"
-    made: int  # by this call, backgrounds aside
-    kept: int  # those that were finished before
-    missing: dict[str, list[str]]  # by object, the textures that could not be read
+    unit: str
+    made: int
+    kept: int
+    missing: dict[str, list[str]]
     sheet: Path
 
 
@@ -40,53 +53,81 @@ def render(
     restart: bool = False,
     progress: Progress | None = None,
 ) -> Rendered:
-    """Render the models in `meshes`, or generated ones for "toys", into the folder `out`."""
-    progress, folder = progress or Progress(), Folder(Path(out), settings, restart)
-    models = choose_models(meshes, settings)
-    motion = listed_motion(settings.poses, settings.frames) if settings.poses else None
+    """Render a data set, or resume one that is unfinished.
+
+    The data is exposures and test views of each object, or detection scenes if `settings.scenes`
+    is above 0. docs/crib-data.md describes the files.
+
+    Args:
+        meshes: A model file, a folder of them at any depth, or "toys" for generated ones.
+        out: The output folder.
+        settings: What to render.
+        blender: The path or name of a Blender executable, or None for this Python's bpy module.
+        workers: The number of Blender processes, which does not affect the data. By default it is
+            one for each core up to 8, or 2 with `gpu`.
+        gpu: Whether to render on a GPU.
+        restart: Whether to delete an earlier render in `out` instead of resuming it.
+        progress: Where to report progress. By default it goes to the logger "cribgen".
+
+    Returns:
+        A summary of what was rendered.
+
+    Raises:
+        RenderError: If Blender cannot start, a model cannot be rendered, or `out` holds something
+            that this render cannot resume.
+    """
+    progress = progress or Progress()
+    output = OutputFolder(Path(out), settings, restart)
+    models = select_models(meshes, settings)
+    trajectory = load_trajectory(settings.poses, settings.frames) if settings.poses else None
     scenes = plan_scenes(models, settings) if settings.scenes else []
     backgrounds = [] if scenes else plan_backgrounds(models, settings)
-    clips = [] if scenes else plan_clips(models, backgrounds, motion, settings)
-    contents: dict[str, Any] = {"poses": None if motion is None else motion.round(6).tolist()}
-    folder.check(contents)
+    clips = [] if scenes else plan_clips(models, backgrounds, trajectory, settings)
+    inputs: dict[str, Any] = {"poses": None if trajectory is None else trajectory.round(6).tolist()}
+    output.check_compatible(inputs)
 
-    with Crew(blender, workers, gpu) as crew:
-        if not crew.facts["denoiser"]:
+    with WorkerPool(blender, workers, gpu) as pool:
+        if not pool.blender_info["denoiser"]:
             progress.log.info("this Blender has no denoiser, so it takes more samples instead")
-        stages: list[Background | Scene] = [*backgrounds, *scenes]
-        extras = (model for s in stages if restart or not folder.has(s.place) for model in s.models)
-        needed = dict.fromkeys([*models, *extras])
-        bodies = prepare(crew, list(needed), progress)
-        missing = {model.place: bodies[model].missing for model in models}
-        contents["objects"] = {
-            model.place: {"digest": bodies[model].digest, "missing": missing[model.place]}
+        # Floors and distractors are prepared only for the jobs that are still to be rendered.
+        needed_models = list(models)
+        floor_jobs: list[Background | Scene] = [*backgrounds, *scenes]
+        for floor_job in floor_jobs:
+            if restart or not output.contains(floor_job.path):
+                needed_models.extend(floor_job.models)
+        prepared = prepare_meshes(pool, list(dict.fromkeys(needed_models)), progress)
+        missing = {model.path: prepared[model].missing_files for model in models}
+        inputs["objects"] = {
+            model.path: {"digest": prepared[model].digest, "missing": missing[model.path]}
             for model in models
         }
 
-        def make(jobs: Sequence[Background | Clip | Scene], what: str) -> int:
-            pending = [job for job in jobs if not folder.has(job.place)]
+        def render_pending(jobs: Sequence[Background | Clip | Scene], description: str) -> int:
+            """Render the jobs whose output does not exist yet, and return their number."""
+            pending = [job for job in jobs if not output.contains(job.path)]
             if pending:
-                progress.log.info("rendering %d of %d %s", len(pending), len(jobs), what)
-            done = crew.map(lambda job: job.render(crew, bodies, settings, folder), pending)
-            return sum(1 for _ in progress.follow(done, what, len(pending)))
+                progress.log.info("rendering %d of %d %s", len(pending), len(jobs), description)
+            results = pool.map(lambda job: job.render(pool, prepared, settings, output), pending)
+            return len(list(progress.report(results, description, len(pending))))
 
-        with folder.claim(contents):
+        with output.open_for_writing(inputs):
             if scenes:
-                made = make(scenes, "scenes")
-                write_annotations(scenes, settings, folder)
-                sheets.scene_sheet(scenes, folder)
+                num_rendered = render_pending(scenes, "scenes")
+                write_annotations(scenes, settings, output)
+                write_scene_sheet(scenes, output)
             else:
-                make(backgrounds, "backgrounds")
-                made = make(clips, "clips")
-                groups = [[model.place for model in scene.members] for scene in backgrounds]
-                with folder.writing(GROUPS, files=True) as (path,):
-                    folder.save_json({"object_groups": groups}, path, indent=1)
-                sheets.clip_sheet(clips, folder)
+                render_pending(backgrounds, "backgrounds")
+                num_rendered = render_pending(clips, "clips")
+                groups = [
+                    [model.path for model in background.members] for background in backgrounds
+                ]
+                output.write_json({"object_groups": groups}, OBJECT_GROUPS_FILE, indent=1)
+                write_clip_sheet(clips, output)
     return Rendered(
         objects=len(models),
         unit="scene" if scenes else "clip",
-        made=made,
-        kept=len(scenes or clips) - made,
-        missing={place: names for place, names in missing.items() if names},
-        sheet=folder.root / SHEET,
+        made=num_rendered,
+        kept=len(scenes or clips) - num_rendered,
+        missing={path: names for path, names in missing.items() if names},
+        sheet=output.root / CONTACT_SHEET_FILE,
     )

@@ -1,4 +1,4 @@
-"""Randomness as a function of what it is for, so that the order of the work cannot matter."""
+"""Random number generators derived from keys, so that the order of the jobs changes nothing."""
 
 import hashlib
 import json
@@ -6,5 +6,11 @@ import json
 import numpy as np
 
 
-def generator(*purpose: int | str) -> np.random.Generator:
-    return np.random.default_rng(list(hashlib.sha256(json.dumps(purpose).encode()).digest()))
+def derive_rng(*key: int | str) -> np.random.Generator:
+    """Return a generator that is seeded with the SHA-256 hash of `key`.
+
+    Args:
+        *key: What the numbers are for, such as `"clip", seed, "train_data/duck-000/0"`. Changing
+            any part of a key, even its spelling, changes the rendered data.
+    """
+    return np.random.default_rng(list(hashlib.sha256(json.dumps(key).encode()).digest()))

@@ -1,4 +1,4 @@
-"""A model's file, read into an empty scene."""
+"""Import a model's file into an empty Blender scene."""
 
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,19 @@ import numpy as np
 from . import materials
 
 
-def empty_scene() -> Any:
+def reset_scene() -> Any:
+    """Discard all of Blender's data, and return an empty scene with the factory settings."""
     bpy.ops.wm.read_homefile(use_empty=True, use_factory_startup=True)
     return bpy.context.scene
 
 
 def import_model(path: str) -> None:
-    empty_scene()
+    """Replace the current scene with a model. Scripts in the file never run.
+
+    Args:
+        path: A .blend, OBJ, FBX, glTF or GLB file, or an .npz from `cribgen.meshes.Mesh.save`.
+    """
+    reset_scene()
     suffix = Path(path).suffix.lower()
     if suffix == ".blend":
         bpy.ops.wm.open_mainfile(filepath=path, load_ui=False, use_scripts=False)
@@ -34,8 +40,9 @@ def import_model(path: str) -> None:
 
 
 def _import_arrays(arrays: dict[str, np.ndarray]) -> None:
-    """The fields of `cribgen.meshes.Mesh`."""
-    mesh, vertices = bpy.data.meshes.new("mesh"), arrays["vertices"]
+    """Add an object that is made from the fields of a `cribgen.meshes.Mesh`."""
+    mesh = bpy.data.meshes.new("mesh")
+    vertices = arrays["vertices"]
     if len(vertices):  # a surveyed scan can lie too far from the origin for float32
         vertices = vertices - vertices.mean(0)
     mesh.from_pydata(vertices.tolist(), [], arrays["faces"].tolist())
@@ -48,30 +55,39 @@ def _import_arrays(arrays: dict[str, np.ndarray]) -> None:
         colours.data.foreach_set("color", rgba.ravel())
     if "texture" in arrays:
         mesh.uv_layers.new().data.foreach_set("uv", arrays["uv"].astype(np.float32).ravel())
-        mesh.materials.append(materials.textured(str(arrays["texture"])))
+        mesh.materials.append(materials.create_textured_material(str(arrays["texture"])))
     bpy.context.scene.collection.objects.link(bpy.data.objects.new("mesh", mesh))
 
 
-def rendered_parts() -> list[Any]:
-    """A plain object for each mesh that the scene would render, as rig and modifiers pose it."""
-    for thing in (*bpy.data.collections, *bpy.data.objects):  # Python sees only the viewport's
-        thing.hide_viewport = thing.hide_render or (thing.name == "glTF_not_exported")
-        for modifier in getattr(thing, "modifiers", ()):
+def extract_visible_meshes() -> list[Any]:
+    """Copy each mesh that the scene would render, with its armature and modifiers applied.
+
+    Returns:
+        New Blender objects with vertices in world coordinates. They are linked to no scene, and
+        their names start with "part ", by which the renderer finds them.
+    """
+    # Python can evaluate only the viewport's depsgraph, so give it the render's settings.
+    for block in (*bpy.data.collections, *bpy.data.objects):
+        block.hide_viewport = block.hide_render or (block.name == "glTF_not_exported")
+        for modifier in getattr(block, "modifiers", ()):
             modifier.show_viewport = modifier.show_render
             if hasattr(modifier, "render_levels"):
                 modifier.levels = modifier.render_levels
 
-    graph, found = bpy.context.evaluated_depsgraph_get(), []
-    for instance in graph.object_instances:
-        thing = instance.object
-        if thing.type == "MESH" and instance.show_self and len(thing.data.polygons):
-            slots = [slot.material and slot.material.original for slot in thing.material_slots]
-            mesh = bpy.data.meshes.new_from_object(thing)
-            found.append((mesh, slots, instance.matrix_world.copy()))
+    depsgraph = bpy.context.evaluated_depsgraph_get()
+    evaluated = []
+    for instance in depsgraph.object_instances:
+        obj = instance.object
+        if obj.type == "MESH" and instance.show_self and len(obj.data.polygons):
+            slot_materials = [
+                slot.material and slot.material.original for slot in obj.material_slots
+            ]
+            mesh = bpy.data.meshes.new_from_object(obj)
+            evaluated.append((mesh, slot_materials, instance.matrix_world.copy()))
 
     parts: list[Any] = []
-    for mesh, slots, matrix in found:
-        for index, material in enumerate(slots[: len(mesh.materials)]):
+    for mesh, slot_materials, matrix in evaluated:
+        for index, material in enumerate(slot_materials[: len(mesh.materials)]):
             mesh.materials[index] = material
         parts.append(bpy.data.objects.new(f"part {len(parts):06}", mesh))
         mesh.transform(matrix)

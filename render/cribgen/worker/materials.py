@@ -1,4 +1,4 @@
-"""An object's own colours, and the few materials that are made here."""
+"""Create and repair Blender materials and their shader nodes."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,76 +7,107 @@ from typing import Any
 import bpy
 
 
-def node(owner: Any, kind: str) -> Any:
-    """The first shader node of a kind in a material, lamp or world, or None."""
+def find_node(owner: Any, node_type: str) -> Any:
+    """Return the first shader node of a type, or None.
+
+    Args:
+        owner: A material, a light or a world.
+        node_type: The node's `type`, such as "BSDF_PRINCIPLED".
+    """
     if owner.node_tree is None:  # before Blender 5, nodes are optional
         owner.use_nodes = True
-    return next((found for found in owner.node_tree.nodes if found.type == kind), None)
+    return next((node for node in owner.node_tree.nodes if node.type == node_type), None)
 
 
-def feed(socket: Any, kind: str, output: str = "Color") -> Any:
-    """A new node that drives `socket`."""
-    source = socket.id_data.nodes.new(kind)
+def link_new_node(socket: Any, node_type: str, output: str = "Color") -> Any:
+    """Create a shader node, connect it to an input, and return it.
+
+    Args:
+        socket: The input socket to connect to.
+        node_type: The new node's class name, such as "ShaderNodeTexImage".
+        output: The name of the new node's output socket.
+    """
+    source = socket.id_data.nodes.new(node_type)
     socket.id_data.links.new(source.outputs[output], socket)
     return source
 
 
-def _base_colour(material: Any) -> Any:
-    shader = node(material, "BSDF_PRINCIPLED")
-    return shader and shader.inputs["Base Color"]
+def _find_base_colour(material: Any) -> Any:
+    shader = find_node(material, "BSDF_PRINCIPLED")
+    return shader.inputs["Base Color"] if shader else None
 
 
-def textured(path: str) -> Any:
-    material, image = bpy.data.materials.new("textured"), bpy.data.images.new("texture", 1, 1)
-    image.source, image.filepath = "FILE", path
-    feed(_base_colour(material), "ShaderNodeTexImage").image = image
+def _is_plain_grey(material: Any) -> bool:
+    base = _find_base_colour(material)
+    return base is not None and not base.is_linked and len(set(base.default_value[:3])) == 1
+
+
+def create_textured_material(path: str) -> Any:
+    """Return a material whose base colour is the image file at `path`, which may be missing."""
+    material = bpy.data.materials.new("textured")
+    image = bpy.data.images.new("texture", 1, 1)
+    image.source = "FILE"
+    image.filepath = path
+    link_new_node(_find_base_colour(material), "ShaderNodeTexImage").image = image
     return material
 
 
-def object_colour() -> Any:
-    """A material that shows each object's `color`, unlit."""
+def create_object_colour_material() -> Any:
+    """Return an emissive material that shows each object's `color`, for instance maps."""
     material = bpy.data.materials.new("object colour")
-    surface = node(material, "OUTPUT_MATERIAL").inputs["Surface"]
-    feed(feed(surface, "ShaderNodeEmission", "Emission").inputs["Color"], "ShaderNodeObjectInfo")
+    surface = find_node(material, "OUTPUT_MATERIAL").inputs["Surface"]
+    emission = link_new_node(surface, "ShaderNodeEmission", "Emission")
+    link_new_node(emission.inputs["Color"], "ShaderNodeObjectInfo")
     return material
 
 
-def show_vertex_colours(mesh: Any, over_grey: bool) -> None:
-    """Use them where there is no material, and with `over_grey` in place of a plain grey one."""
+def apply_vertex_colours(mesh: Any, replace_grey: bool) -> None:
+    """Give a mesh materials that show its vertex colours, if it has any.
+
+    Args:
+        mesh: A Blender mesh. Its empty material slots are filled.
+        replace_grey: Whether to replace plain grey materials too.
+    """
     if not mesh.color_attributes:
         return
     if not mesh.materials:
         mesh.materials.append(None)
     for index, material in enumerate(mesh.materials):
-        base = material and over_grey and _base_colour(material)
-        if material is None or (
-            base and not base.is_linked and len(set(base.default_value[:3])) == 1
-        ):
+        if material is None or (replace_grey and _is_plain_grey(material)):
             mesh.materials[index] = coloured = bpy.data.materials.new("vertex colours")
-            source = feed(_base_colour(coloured), "ShaderNodeVertexColor")
+            source = link_new_node(_find_base_colour(coloured), "ShaderNodeVertexColor")
             source.layer_name = mesh.color_attributes[0].name
 
 
-def _texture_nodes(tree: Any) -> Iterator[Any]:
-    for found in tree.nodes if tree else ():
-        if found.type == "GROUP":
-            yield from _texture_nodes(found.node_tree)
-        elif found.type == "TEX_IMAGE" and any(socket.is_linked for socket in found.outputs):
-            yield found
+def _find_texture_nodes(tree: Any) -> Iterator[Any]:
+    """Yield the connected image texture nodes of a node tree and of its groups."""
+    if not tree:
+        return
+    for node in tree.nodes:
+        if node.type == "GROUP":
+            yield from _find_texture_nodes(node.node_tree)
+        elif node.type == "TEX_IMAGE" and any(socket.is_linked for socket in node.outputs):
+            yield node
 
 
-def check_textures(materials: list[Any]) -> tuple[list[str], list[str]]:
-    """The texture files in use, and the names of those that cannot be read.
+def remove_missing_textures(materials: list[Any]) -> tuple[list[str], list[str]]:
+    """Remove the textures that cannot be read, so that their surfaces are plain instead of pink.
 
-    The latter are unplugged, so that their material shows its plain colour instead of pink.
+    Args:
+        materials: The Blender materials to check and change.
+
+    Returns:
+        The paths of the texture files that remain in use, and the names of the removed ones.
     """
-    files, missing = set(), set()
-    for found in {each for material in materials for each in _texture_nodes(material.node_tree)}:
-        image = found.image
+    files = set()
+    missing = set()
+    nodes = {node for material in materials for node in _find_texture_nodes(material.node_tree)}
+    for node in nodes:
+        image = node.image
         path = bpy.path.abspath(image.filepath, library=image.library) if image else ""
         if not (image and image.size[0]):
-            missing.add(Path(path.replace("\\", "/")).name or (image or found).name)
-            found.id_data.nodes.remove(found)
+            missing.add(Path(path.replace("\\", "/")).name or (image or node).name)
+            node.id_data.nodes.remove(node)
         elif image.source == "FILE" and not image.packed_file:
             files.add(path)
     return sorted(files), sorted(missing)
