@@ -1,5 +1,6 @@
 """Whole renders, in real Blender."""
 
+import doctest
 import json
 import shutil
 import signal
@@ -15,7 +16,7 @@ import toy
 import trimesh
 
 import jaxinc
-from cribgen import Clip, Model, Settings, blender, camera, pool
+from cribgen import Clip, Model, Settings, blender, camera, pool, render
 from jaxinc import UserError
 
 SMALL = {"objects": 3, "exposures": 2, "frames": 3, "test_frames": 2, "size": 48, "clutter": 3}
@@ -92,6 +93,13 @@ def test_restart_discards_the_render_and_nothing_else(whole, tmp_path):
     assert (out / "notes.txt").exists() and not (out / "backgrounds").exists()
     with pytest.raises(UserError, match="not a render"):
         jaxinc.render("toys", tmp_path, settings=settings, restart=True)
+
+
+def test_the_example_in_the_docstring_runs(tmp_path, monkeypatch, bpy_works):
+    monkeypatch.chdir(tmp_path)
+    (example,) = doctest.DocTestFinder().find(render, globs={})
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed
 
 
 def test_the_seed_changes_the_clips():

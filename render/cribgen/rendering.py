@@ -75,6 +75,16 @@ def render(
     Raises:
         RenderError: If Blender cannot start, a model cannot be rendered, or `out` holds something
             that this render cannot resume.
+
+    Example:
+        One exposure and the test views of one toy make two clips. A second call finds them done.
+
+        >>> import cribgen
+        >>> settings = cribgen.Settings(objects=1, frames=2, test_frames=1, background="blank")
+        >>> cribgen.render("toys", "one-toy", settings, workers=1).made
+        2
+        >>> cribgen.render("toys", "one-toy", settings, workers=1).kept
+        2
     """
     progress = progress or Progress()
     output = OutputFolder(Path(out), settings, restart)
