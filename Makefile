@@ -24,6 +24,7 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	JAXINC_TEST_OPTIMISE=1 $(BIN)/pytest --numprocesses 2 -m 'numerics and not slow'
 
 stress: install
 	JAXINC_TEST_KILLS=50 $(BIN)/pytest tests/test_crashes.py

@@ -9,7 +9,8 @@ import yaml
 
 # Before any test starts JAX, and for the processes that tests start. Everything runs on two devices
 # unless it says otherwise. Tiny networks take longer to compile than to run, so machine code is
-# not optimised, and the processes share what they compile.
+# not optimised, and the processes share what they compile. Tests marked `numerics` run apart, with
+# the flags that users have.
 if "JAXINC_TEST_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="jaxinc-tests-")
     os.environ["JAXINC_TEST_CACHE"] = _cache.name
@@ -19,8 +20,15 @@ os.environ.update(
     JAX_NUMPY_RANK_PROMOTION="raise",
     JAX_COMPILATION_CACHE_DIR=os.environ["JAXINC_TEST_CACHE"],
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1",
-    XLA_FLAGS="--xla_backend_optimization_level=0",
 )
+_OPTIMISED = bool(os.environ.get("JAXINC_TEST_OPTIMISE"))
+if not _OPTIMISED:
+    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("numerics") and (not _OPTIMISED or os.environ.get("XLA_FLAGS")):
+        pytest.fail("this needs XLA's default flags: set JAXINC_TEST_OPTIMISE=1, and no XLA_FLAGS")
 
 
 @pytest.fixture(scope="session")

@@ -7,9 +7,10 @@ import numpy as np
 import PIL.Image
 from toy import COLOURS
 
-from jaxinc.nn.resnet import ARCHITECTURES, Architecture
+from jaxinc.detect.problem import DETECTION
+from jaxinc.nn.resnet import RESNETS, ResNetConfig
 
-ARCHITECTURES["tiny-c4"] = Architecture((1, 1, 1, 1), width=8)
+RESNETS["tiny-c4"] = ResNetConfig((1, 1, 1, 1), width=8)
 
 SETTINGS = {
     "backbone": "tiny-c4",
@@ -23,6 +24,16 @@ SETTINGS = {
     "epochs": 25,
     "lr": 0.01,
 }
+
+
+def settings(method="afd", **more):
+    """Those of SETTINGS that `method` uses, under `more`."""
+    used = DETECTION.find_method(method).used_keys()
+    return {key: value for key, value in SETTINGS.items() if key in used} | more
+
+
+def arguments(method="afd", **more):
+    return [f"{key}={value}" for key, value in settings(method, **more).items()]
 
 
 def scenes(names, count=24, seed=0):

@@ -7,16 +7,15 @@ import jax
 import numpy as np
 import PIL.Image
 
-from jaxinc.classify.methods import find_method
-from jaxinc.classify.model import Model
-from jaxinc.classify.network import initial_network
-from jaxinc.classify.teaching import settings_for, teach
+from jaxinc.classify import Exposure
+from jaxinc.classify.problem import CLASSIFICATION
+from jaxinc.core.driver import learn_step
 from jaxinc.data.sources import open_dataset
-from jaxinc.nn.resnet import ARCHITECTURES, Architecture
-from jaxinc.nn.vit import TRANSFORMERS, Transformer
+from jaxinc.nn.resnet import RESNETS, ResNetConfig
+from jaxinc.nn.vit import VITS, ViTConfig
 
-ARCHITECTURES["tiny"] = Architecture((1,), width=16)
-TRANSFORMERS["tiny-vit"] = Transformer(2, 16, 2, patch=4, grid=3, taps=(1, 2))
+RESNETS["tiny"] = ResNetConfig((1,), width=16)
+VITS["tiny-vit"] = ViTConfig(2, 16, 2, patch=4, grid=3, layer_scale=True, pooled_blocks=(1, 2))
 
 SETTINGS = {
     "backbone": "tiny",
@@ -30,13 +29,22 @@ SETTINGS = {
     "memory": 12,
     "random_features": 64,
 }
-ARGUMENTS = [f"{key}={value}" for key, value in SETTINGS.items()]
 COLOURS = {
     "red": (220, 30, 30),
     "green": (30, 220, 30),
     "blue": (30, 30, 220),
     "yellow": (220, 220, 30),
 }
+
+
+def settings(method="ridge", **more):
+    """Those of SETTINGS that `method` uses, under `more`."""
+    used = CLASSIFICATION.find_method(method).used_keys()
+    return {key: value for key, value in SETTINGS.items() if key in used} | more
+
+
+def arguments(method="ridge", **more):
+    return [f"{key}={value}" for key, value in settings(method, **more).items()]
 
 
 def pictures(name, count, seed=0):
@@ -89,24 +97,26 @@ def crib(root, names=tuple(COLOURS), exposures=2, train="train_data"):
     return Path(root)
 
 
-def taught(method, *steps, **settings):
+def taught(method, *steps, **more):
     """A model in memory after `steps`, each a list of examples."""
-    chosen = settings_for(find_method(method), SETTINGS, settings)
-    model = Model(method, chosen, initial_network(chosen))
+    chosen = CLASSIFICATION.find_method(method).make_settings(SETTINGS, more)
+    model = CLASSIFICATION.create(method, chosen)
     for step in steps:
-        model = teach(model, find_method(method), step)
+        model, _ = learn_step(CLASSIFICATION, model, Exposure.from_examples(step))
     return model
 
 
 def assert_same(one, other):
-    """Two models agree to the last bit."""
+    """Two models of either kind would be stored with the same bits."""
 
-    def state(model):
-        memory = {name: [image.pixels(8) for image in kept] for name, kept in model.memory.items()}
-        return model.network, vars(model.classifier), memory
+    def stored(model):
+        manifest, arrays = model.pack()
+        state, arrays["state"] = model.codec.encode(dict(model.state))
+        return (manifest, state, model.steps), arrays
 
-    assert (one.classes, one.steps, one.seen) == (other.classes, other.steps, other.seen)
-    jax.tree.map(np.testing.assert_array_equal, state(one), state(other))
+    (facts, arrays), (other_facts, other_arrays) = stored(one), stored(other)
+    assert facts == other_facts
+    jax.tree.map(np.testing.assert_array_equal, arrays, other_arrays)
 
 
 def contents(root):

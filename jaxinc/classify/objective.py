@@ -50,8 +50,9 @@ class ClassifierObjective:
         keys = jax.random.wrap_key_data(batch.keys, impl="threefry2x32")
 
         def run(network: ImageClassifier) -> tuple[Array, Array]:
-            augment = jax.vmap(lambda k, x: RECIPES[self.augment](k, x, network.normalize))
-            features = network.encode(augment(keys, batch.pixels.astype(jnp.float32)))
+            augment = jax.vmap(RECIPES[self.augment], in_axes=(0, 0, None))
+            pixels = batch.pixels.astype(jnp.float32)
+            features = network.encode(augment(keys, pixels, network.normalize))
             return features, network.head(features)
 
         features, logits = run(module)

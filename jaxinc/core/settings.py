@@ -156,7 +156,8 @@ class Settings(BackboneSettings):
             scale = 0.01 if find_patch_size(self.backbone) else 0.1
         keys = vars(OptimizerConfig()).keys() & type(self).model_fields.keys()
         values = {key: getattr(self, key) for key in keys}
-        return OptimizerConfig(**values | {"backbone_lr_scale": 1 if scale is None else scale})
+        values["backbone_lr_scale"] = 1 if scale is None else scale
+        return OptimizerConfig(**values)
 
 
 OPTIMIZER_KEYS = frozenset(Settings.model_fields) - {*BackboneSettings.model_fields, "options"}

@@ -46,7 +46,7 @@ class _TwoLayers(nnx.Module):
         return jax.nn.relu(self.fc2(x))[:, None, None]
 
 
-def later_stages(backbone: Backbone, feature: FeatureInfo) -> list[nnx.List]:
+def later_stages(backbone: Backbone, feature: FeatureInfo) -> list[nnx.List[nnx.Module]]:
     """Return a ResNet's stages after the map `feature`. Any other backbone has none to offer."""
     later = backbone.feature_info[backbone.feature_info.index(feature) + 1 :]
     return [getattr(backbone, info.name) for info in later] if isinstance(backbone, ResNet) else []

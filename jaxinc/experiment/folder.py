@@ -13,7 +13,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from jaxinc.errors import UserError
 from jaxinc.experiment.results import Results
@@ -42,7 +42,7 @@ def read_results(out: Path) -> Results:
         if (out / "tensorboard").is_dir() and Store(out / "model").exists():
             raise UserError(f"{out / 'results.json'} is damaged or missing: restore it") from None
         raise UserError(f"{out} exists and is not a run: choose another folder") from None
-    return results
+    return cast(Results, results)
 
 
 def is_run(folder: Path) -> bool:

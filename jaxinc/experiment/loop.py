@@ -21,6 +21,7 @@ from jaxinc.experiment.results import Results, StepRecord
 from jaxinc.metrics.accuracy import mean, summarise
 from jaxinc.store.migrations import FORMAT
 from jaxinc.train import parallel, stopping
+from jaxinc.train.loop import LossHistory
 from jaxinc.train.snapshots import stop_if_asked
 from jaxinc.utils import hosts
 from jaxinc.utils.progress import log, track
@@ -121,7 +122,8 @@ def _require_one_experiment(identity: dict[str, Any]) -> None:
 
 def _learn(scenario: Scenario[Any], folder: RunFolder, before: Model, step: int, run: str) -> Model:
     """Take one step of the driver, and save the model with what the step's record needs."""
-    (model, data, notes), history = scenario.prepare(before, step), {}
+    model, data, notes = scenario.prepare(before, step)
+    history: LossHistory = {}
     if data is not None:
         model, history = learn_step(scenario.problem, model, data, folder.scratch / run)
     notes |= {

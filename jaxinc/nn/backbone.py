@@ -46,7 +46,9 @@ class Backbone(nnx.Module):
 
     def normalize(self, pixels: Array) -> Array:
         """Turn RGB values from 0 to 255, [..., 3], into the network's float32 input."""
-        mean, std = (np.float32(255 * np.array(values)) for values in (self.mean, self.std))
+        mean, std = (
+            jnp.asarray(255 * np.array(values), jnp.float32) for values in (self.mean, self.std)
+        )
         return (pixels - along_channels(mean, pixels)) / along_channels(std, pixels)
 
     def feature_maps(self, images: Array) -> dict[str, Array]:

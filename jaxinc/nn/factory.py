@@ -80,9 +80,8 @@ def _read_timm_config(config: BackboneConfig, source: str) -> BackboneConfig:
             "set backbone= to that network if jaxinc has it, or choose other weights"
         )
     statistics = facts.get("pretrained_cfg", {})
-    return replace(
-        config, **{key: tuple(statistics[key]) for key in ("mean", "std") if key in statistics}
-    )
+    mean, std = statistics.get("mean", config.mean), statistics.get("std", config.std)
+    return replace(config, mean=tuple(mean), std=tuple(std))
 
 
 def _call_factory(factory: Factory, size: int, pretrained: bool, rngs: nnx.Rngs) -> Backbone:

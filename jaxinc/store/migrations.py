@@ -64,12 +64,13 @@ def migrate_model(manifest: _Manifest, arrays: dict[str, Any]) -> tuple[_Manifes
 
 def _migrate_classifier(manifest: _Manifest, arrays: dict[str, Any]) -> tuple[_Manifest, _Groups]:
     network = arrays["network"]
-    groups = {
+    groups: _Groups = {
         "backbone": network["params"] | network.get("stats", {}),
         "head": {"weights": network["head"]},
-        **{f"classifier.{name}": {name: array} for name, array in arrays["classifier"].items()},
-        **{name: arrays[name] for name in ("seen", "memory") if name in arrays},
+        "seen": arrays["seen"],
+        "memory": arrays.get("memory", {}),
     }
+    groups |= {f"classifier.{name}": {name: array} for name, array in arrays["classifier"].items()}
     if manifest["settings"]["normalize"] == "mean-image":
         normaliser = network["normaliser"]
         groups["mean_image"] = {"pixels": normaliser["mean"], "images": normaliser["images"]}

@@ -49,7 +49,9 @@ class Snapshots:
         leaves = [saved[key] for key in sorted(saved, key=int)]
         if list(map(np.shape, leaves)) != list(map(np.shape, expected)):
             raise UserError(f"{self.store.folder} holds other training: choose another folder")
-        return parallel.replicate(structure.unflatten(leaves)), Position(*manifest["position"])
+        return parallel.replicate(jax.tree.unflatten(structure, leaves)), Position(
+            *manifest["position"]
+        )
 
     def is_due(self) -> bool:
         """Return whether the clock or a signal asks for a save. Every host gets the same answer."""

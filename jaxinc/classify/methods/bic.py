@@ -67,9 +67,8 @@ class BiC(Method):
 
     def learn(self, learner: Learner, exposure: Exposure) -> Classifier:
         shown = np.isin(learner.classes, exposure.classes)
-        examples, held_out = exposure.examples + learner.exemplars, []
-        if not shown.all():
-            examples, held_out = self._hold_out(learner, examples)
+        examples = exposure.examples + learner.exemplars
+        examples, held_out = (examples, []) if shown.all() else self._hold_out(learner, examples)
         learner.fit(
             examples,
             bic_terms,
@@ -83,7 +82,7 @@ class BiC(Method):
         if held_out:
             features = learner.features([example.image for example in held_out])
             slots = np.array([learner.slots[str(example.label)] for example in held_out])
-            alpha, beta = fit_correction(np.float64(features @ learner.head.T), slots, shown)
+            alpha, beta = fit_correction(features.astype(float) @ learner.head.T, slots, shown)
         scale, shift = np.where(shown, alpha, 1.0), np.where(shown, beta, 0.0)
         self.scale, self.shift = ByClass(scale), ByClass(shift)
         return BiasedSoftmaxHead(scale[:, None] * learner.head, shift)
@@ -93,7 +92,8 @@ class BiC(Method):
     ) -> tuple[list[Example], list[Example]]:
         """Take equally many distinct images from each class, leaving it at least one."""
         quota = memory.quota(self.settings.memory, len(learner.classes))
-        count, held_out = max(round(self.settings.bias_share * quota), 1), {}
+        count = max(round(self.settings.bias_share * quota), 1)
+        held_out: dict[bytes, Example] = {}
         for slot, members in enumerate(by_class(examples).values()):
             distinct = list({example.image.digest: example for example in members}.items())
             rows = learner.rng("hold out", learner.step, slot).permutation(len(distinct))
