@@ -5,7 +5,7 @@ BIN := .venv/bin
 # uv ships no bytecode, and without any each process spends seconds on parsing JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test stress lint test-wheel installed-wheel installed-git bench bench-growth bench-render fixtures sample
+.PHONY: install demo test stress lint test-wheel installed-wheel installed-git bench bench-growth bench-render docs fixtures sample
 
 install: .venv/.installed
 
@@ -61,6 +61,9 @@ bench-growth: install
 bench-render: install
 	$(BIN)/python benchmarks/render_speed.py
 	$(BIN)/python benchmarks/render_memory.py
+
+docs: install
+	$(BIN)/python docs/settings_tables.py
 
 sample: install
 	$(BIN)/jaxinc render toys --out runs/sample --objects 8 --exposures 2 --frames 20 \

@@ -27,5 +27,5 @@ def example(name, *arguments):
     script, printed = Path(__file__).parents[1] / f"examples/{name}.py", io.StringIO()
     command = mock.patch.object(sys, "argv", [str(script), *map(str, arguments)])
     with command, contextlib.redirect_stdout(printed):
-        runpy.run_path(str(script))
+        runpy.run_path(str(script), run_name="__main__")
     return printed.getvalue().splitlines()
