@@ -1,59 +1,54 @@
 """A classifier as ONNX, from pixels to labels. Its exemplars and running sums stay behind."""
 
+import jax
 import numpy as np
+from jax import Array
 
-from jaxinc.classify.classifiers import Classifier, NearestMean, SigmoidHead, SoftmaxHead, unit
-from jaxinc.classify.model import Model
-from jaxinc.classify.ridge import RidgeClassifier
+from jaxinc.classify.model import ClassifierModel
+from jaxinc.classify.module import ImageClassifier
 from jaxinc.data.images import draft_size
-from jaxinc.exporting import layers, vit
-from jaxinc.exporting.graph import Graph, Outputs, Value
-from jaxinc.nn.backbone import designs
-from jaxinc.nn.vit import Transformer
+from jaxinc.exporting import resizing
+from jaxinc.exporting.graph import Graph, Outputs
+from jaxinc.exporting.tensor import Tensor
+from jaxinc.exporting.tracing import FixedSizeError, trace
 
 
-def _logits_and_scores(features: Value, classifier: Classifier | None) -> tuple[Value, Value]:
-    graph = features.graph
-    if isinstance(classifier, SoftmaxHead | SigmoidHead):
-        logits = features @ classifier.weights.T.astype(np.float32)
-        squash = graph.Softmax if isinstance(classifier, SoftmaxHead) else graph.Sigmoid
-        return logits, squash(logits)
-    vectors = features / graph.Max(graph.ReduceL2(features, [1]), 1e-12)
-    if isinstance(classifier, RidgeClassifier):
-        vectors, weights = graph.Relu(vectors @ classifier.projection), classifier.weights
-    else:
-        assert isinstance(classifier, NearestMean)
-        weights = unit(classifier.sums)
-    logits = vectors @ weights.T.astype(np.float32)
-    return logits, graph.Clip(logits, 0.0, 1.0)
+def _classify(module: ImageClassifier, pixels: Array) -> tuple[Array, Array]:
+    logits = module(pixels)
+    return logits, module.head.scores(logits)
 
 
-def classifier_file(model: Model) -> bytes:
-    graph, network, size = Graph(), model.network, model.settings.image_size
-    arrays, design = network.params | network.stats, designs()[model.settings.backbone]
-    mean, scale, _ = network.normaliser
+def _classify_each(module: ImageClassifier, pixels: Array) -> tuple[Array, Array]:
+    """For a backbone that needs its batch's size as a number, as `len(x)` does: it sees 1."""
+    logits = jax.vmap(lambda image: module(image[None])[0])(pixels)
+    return logits, module.head.scores(logits)
 
-    x = layers.resized(graph.input("images", ["n", "height", "width", 3]), [size], [size])
-    x = (x - mean.transpose(2, 0, 1)) / scale.transpose(2, 0, 1)
-    if isinstance(design, Transformer):
-        features = vit.features(x, arrays, design, size)
-    else:
-        x = layers.stages(layers.stem(x, arrays, design), arrays, design, 1, len(design.depths))
-        features = layers.pooled(x)
-    logits, scores = _logits_and_scores(features, model.classifier)
+
+def export_classifier(model: ClassifierModel) -> bytes:
+    """Return the ONNX file of `model`, which takes any number of images of any one size."""
+    graph, size = Graph(), model.settings.image_size
+    module = model.network.build("float32", model.classifier)
+    images = graph.input("images", ["n", "height", "width", 3])
+    shape = graph.symbol(graph.Shape(images, end=1)), size, size, 3
+    pixels = Tensor(resizing.resize(images, [size], [size]), shape, resizing.CHANNELS_FIRST)
+    try:
+        logits, scores = trace(_classify, module, pixels)
+    except FixedSizeError:
+        logits, scores = trace(_classify_each, module, pixels)
+
     outputs: Outputs = {
-        "labels": (graph.ArgMax(logits, axis=1, keepdims=0), np.int64, ["n"]),
-        "scores": (scores, np.float32, ["n", len(model.classes)]),
+        "labels": (graph.ArgMax(logits.arrange(), axis=1, keepdims=0), np.int64, ["n"]),
+        "scores": (scores.arrange(), np.float32, ["n", len(model.classes)]),
     }
+    steps = {"stretched_to": [size, size], "resizing": resizing.RESIZING}
+    if module.mean_image is None:
+        steps |= resizing.describe_normalization(module.backbone)
+    else:
+        steps |= {"mean": "the mean image", "scale": [255.0] * 3}
     preprocessing = {
-        "input": layers.PIXELS,
+        "input": resizing.PIXELS,
         "jpeg_draft": draft_size(size, size),
-        "within_the_graph": {
-            "stretched_to": [size, size],
-            "resizing": layers.RESIZING,
-            "mean": mean.ravel().tolist() if mean.size == 3 else "the mean image",
-            "scale": scale.ravel().tolist(),
-        },
+        "within_the_graph": steps,
     }
-    facts = {"kind": "classifier", "method": model.method, "classes": model.classes}
-    return graph.file(outputs, facts | {"preprocessing": preprocessing})
+    metadata = {"kind": "classifier", "method": model.method, "classes": model.classes}
+    return graph.serialize(outputs, metadata | {"preprocessing": preprocessing})

@@ -1,186 +1,224 @@
-"""A detector as ONNX, from one image of any size to all its tasks' boxes.
+"""A detector as ONNX, from one image of any size to all its tasks' boxes. Exemplars stay behind.
 
-It follows `jaxinc.detect` step by step, but with ONNX's own RoiAlign and NonMaxSuppression, whose
-shapes are dynamic. Sizes are [width, height]. Exemplars stay behind.
+The network and the box arithmetic are traced. Between them stand ONNX's own RoiAlign and
+NonMaxSuppression, which give only as many boxes as there are. Sizes are [width, height].
 """
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import onnx.parser
+from flax import nnx
+from jax import Array
 
-from jaxinc.detect import boxes, canvas, head, roi_align, rpn
-from jaxinc.detect.inference import Limits, limits
-from jaxinc.detect.model import Detector, Task
-from jaxinc.exporting import layers
+from jaxinc.detect import canvas, head, ops, rpn
+from jaxinc.detect.inference import merge_threshold
+from jaxinc.detect.model import DetectorModel
+from jaxinc.detect.module import FasterRCNN
+from jaxinc.detect.ops.pooling import BINS, SAMPLES
+from jaxinc.detect.task_head import TaskHead
+from jaxinc.exporting import resizing
 from jaxinc.exporting.graph import Graph, Outputs, Value
-from jaxinc.nn.backbone import Arrays
-from jaxinc.nn.resnet import ARCHITECTURES, Architecture
-from jaxinc.nn.weights import IMAGENET_MEAN, IMAGENET_STD
+from jaxinc.exporting.resizing import CHANNELS_FIRST
+from jaxinc.exporting.tensor import Tensor
+from jaxinc.exporting.tracing import trace
+
+# One pass of greedy suppression. Each makes at least one more box final.
+_SETTLE = """
+settle (int64 turn, bool going, float[1, n] alive, float[n, n] beats)
+    => (bool changed, float[1, n] survives, float[n, n] same) {
+    zero = Constant <value_float = 0.0> ()
+    rivals = MatMul (alive, beats)
+    unbeaten = Equal (rivals, zero)
+    survives = Cast <to = 1> (unbeaten)
+    difference = Sub (survives, alive)
+    changes = ReduceL1 <keepdims = 0> (difference)
+    changed = Greater (changes, zero)
+    same = Identity (beats)
+}
+"""
 
 
-class _Found(NamedTuple):
+class _Detections(NamedTuple):
     boxes: Value
     scores: Value
     labels: Value
     tasks: Value
 
-    def take(self, rows: Value) -> "_Found":
-        return _Found(*(column.take(rows) for column in self))
+    def take(self, rows: Value) -> "_Detections":
+        return _Detections(*(column.take(rows) for column in self))
 
 
-def _halves(corners: Value) -> tuple[Value, Value]:
-    return corners.graph.Split(corners, axis=-1, num_outputs=2, outputs=2)
+# What is traced
 
 
-def _decoded(deltas: Value, references: Value, size: Value, weights: Any = (1, 1)) -> Value:
-    """`boxes.decode`, then `boxes.clip`."""
-    graph, (start, end), (shift, growth) = size.graph, _halves(references), _halves(deltas)
-    unit = end - start
-    centre = (start + end) / 2.0 + unit * shift / float(weights[0])
-    half = unit * graph.Exp(graph.Min(growth / float(weights[1]), boxes.MOST_GROWTH)) / 2.0
-    corners = (graph.Min(graph.Relu(corner), size) for corner in (centre - half, centre + half))
-    return graph.Concat(*corners, axis=-1)
+def _move_anchors(
+    task: TaskHead, features: Array, size: Array, sides: tuple[float, ...]
+) -> tuple[Array, Array, Array]:
+    """All that `rpn.propose` does before NMS: the boxes, their logits, and which are usable."""
+    _, rows, columns, _ = features.shape
+    cells = jnp.stack(jnp.meshgrid(jnp.arange(columns), jnp.arange(rows)) * 2, -1)
+    first = ops.make_anchors(1, 1, sides, task.stride)  # NumPy's, so for no symbolic size
+    anchors = (task.stride * cells[:, :, None] + first[None, None]).reshape(-1, 4)
+    logits, deltas = task.rpn(features)
+    moved = ops.clip(ops.decode(deltas[0], anchors), size)
+    usable = rpn.usable_anchors(anchors, size, task.stride)
+    return moved, logits[0], usable & (moved[:, 2:] - moved[:, :2] > rpn.MIN_SIDE).all(1)
 
 
-def _shortest_side(corners: Value) -> Value:
-    start, end = _halves(corners)
-    return corners.graph.ReduceMin(end - start, [-1], keepdims=0)
+def _score_regions(
+    task: TaskHead, crops: Array, rois: Array, size: Array, min_score: float
+) -> tuple[Array, Array]:
+    """All that `head.select_detections` does before NMS. A box that is no detection scores 0."""
+    logits, deltas = task.read_crops(crops)
+    scores, deltas = jax.nn.softmax(logits)[:, 1:], deltas.reshape(*logits.shape, 4)
+    moved = ops.clip(ops.decode(deltas[:, 1:], rois[:, None], head.WEIGHTS), size)
+    usable = (scores >= max(min_score, head.SCORE_FLOOR)) & (ops.area(moved) > 0)
+    return moved, jnp.where(usable, scores, 0)
+
+
+def _find_rivals(_: nnx.Module, boxes: Array, labels: Array, tasks: Array, over: float) -> Array:
+    """[n, n]: 1 where a box comes before another task's box of its class, on the same object."""
+    ranks = jnp.arange(boxes.shape[0])
+    rivals = (labels[:, None] == labels[None]) & (tasks[:, None] != tasks[None])
+    return jnp.float32(rivals & (ranks[:, None] < ranks[None]) & (ops.iou(boxes, boxes) > over))
+
+
+# What is written by hand
 
 
 def _best(scores: Value, count: int) -> Value:
-    """The rows of up to `count` of them, the highest first."""
+    """The rows of up to `count` of `scores`, the highest first."""
     graph = scores.graph
     return graph.TopK(scores, graph.Min(graph.Shape(scores), [count]), outputs=2)[1]
 
 
-def _backbone(image: Value, size: Value, model: Detector, scale: int) -> tuple[Value, Value]:
-    """The C4 map of the image on its canvas, and the image's size there: `canvas.paint`."""
-    graph, exact = image.graph, size.astype(np.float64)
+def _feature_map(
+    module: FasterRCNN, image: Value, own_size: Value, scale: int
+) -> tuple[Tensor, Tensor]:
+    """The map of the image on its canvas, and the image's size there: `canvas.resize_and_pad`."""
+    graph, exact, stride = image.graph, own_size.astype(np.float64), module.feature.stride
     factor = graph.Min(
         graph.Div(np.float64(scale), graph.ReduceMin(exact)),
-        graph.Div(np.float64(canvas.longest(scale)), graph.ReduceMax(exact)),
+        graph.Div(np.float64(canvas.max_side(scale)), graph.ReduceMax(exact)),
     )
-    small = graph.Max(graph.Round(exact * factor).astype(np.int64), 1)
-    sides = canvas.sides(scale)
-    choice = graph.ReduceSum((small.reshape(2, 1) > sides).astype(np.int64), [1], keepdims=0)
-    spare = graph.Gather(sides, choice) - small
+    size = graph.Max(graph.Round(exact * factor).astype(np.int64), 1)
+    sides = canvas.canvas_sides(scale, stride)
+    choice = graph.ReduceSum((size.reshape(2, 1) > sides).astype(np.int64), [1], keepdims=0)
+    padded = graph.Gather(sides, choice)
 
-    x = layers.resized(graph.Unsqueeze(image, [0]), small.take([0]), small.take([1]))
-    mean, deviation = np.array([IMAGENET_MEAN, IMAGENET_STD], np.float32)[..., None, None]
-    x = graph.Pad((x - mean) / deviation, graph.Concat([0] * 6, spare.take([1, 0]), axis=0))
-    arrays, architecture = model.fixed | model.body, ARCHITECTURES[model.settings.backbone]
-    x = layers.stages(layers.stem(x, arrays, architecture), arrays, architecture, 1, 3)
-    return x, small.astype(np.float32)
-
-
-def _linear(x: Value, arrays: Arrays, name: str) -> Value:
-    return x @ arrays[f"{name}.weight"] + arrays[f"{name}.bias"]
+    x = resizing.resize(graph.Unsqueeze(image, [0]), size.take([0]), size.take([1]))
+    x = graph.Pad(x, graph.Concat([0] * 6, (padded - size).take([1, 0]), axis=0))
+    # In whole cells, so that JAX can tell the size of each map and the padding of each layer.
+    width, height = (stride * graph.symbol(padded.take([k]) / stride) for k in (0, 1))
+    pixels = Tensor(x, (1, height, width, 3), CHANNELS_FIRST)
+    sizes = Tensor(size.astype(np.float32), (2,))
+    (features,) = trace(lambda m, x, size: m.feature_map(x, size[None]), module, pixels, sizes)
+    return features, sizes
 
 
-def _proposals(features: Value, size: Value, arrays: Arrays, sides: Any, limit: Limits) -> Value:
-    """`rpn.propose`, on the cells that are not padding."""
-    graph, cells = size.graph, size.graph.Ceil(size / float(boxes.STRIDE))
-    x = graph.Relu(layers.conv(features, arrays, "rpn.conv"))
-    x = graph.Slice(x, [0, 0], cells.astype(np.int64), [3, 2])
-    x = graph.Transpose(x, perm=[0, 2, 3, 1])
-    logits = _linear(x, arrays, "rpn.scores").reshape(-1)
-    deltas = _linear(x, arrays, "rpn.deltas").reshape(-1, 4)
-
-    across = graph.Range(0.0, cells.take(0), 1.0).reshape(1, -1, 1, 1) * [1.0, 0.0, 1.0, 0.0]
-    down = graph.Range(0.0, cells.take(1), 1.0).reshape(-1, 1, 1, 1) * [0.0, 1.0, 0.0, 1.0]
-    anchors = (across + down) * float(boxes.STRIDE) + np.asarray(boxes.anchors(1, 1, sides))
-    moved = _decoded(deltas, anchors.reshape(-1, 4), size)
-    usable = _shortest_side(moved) > rpn.LEAST_SIDE
-    moved, logits = (graph.Compress(column, usable, axis=0) for column in (moved, logits))
-    rows = _best(logits, limit.candidates)
-    moved, logits = moved.take(rows), logits.take(rows)
+def _propose(module: FasterRCNN, index: int, features: Tensor, size: Tensor) -> Value:
+    """One task's proposals, [count, 4]."""
+    graph, limits = size.graph, module.task_info[index].limits
+    move = partial(_move_anchors, sides=module.anchors)
+    boxes, logits, usable = (x.arrange() for x in trace(move, module.heads[index], features, size))
+    boxes, logits = (graph.Compress(column, usable, axis=0) for column in (boxes, logits))
+    rows = _best(logits, limits.candidates)
+    boxes, logits = boxes.take(rows), logits.take(rows)
     kept = graph.NonMaxSuppression(
-        moved.reshape(1, -1, 4), logits.reshape(1, 1, -1), [limit.proposals], [rpn.NMS]
+        boxes.reshape(1, -1, 4), logits.reshape(1, 1, -1), [limits.proposals], [rpn.NMS]
     )
-    return moved.take(kept.take(2, axis=1))
+    return boxes.take(kept.take(2, axis=1))
 
 
-def _detections(
-    features: Value,
-    size: Value,
-    rois: Value,
-    arrays: Arrays,
-    architecture: Architecture,
-    limit: Limits,
-    min_score: float,
+def _detect(
+    module: FasterRCNN, index: int, features: Tensor, size: Tensor, min_score: float
 ) -> tuple[Value, Value, Value]:
-    """`head.detections`: boxes, scores, and indices into the task's classes."""
-    graph, slots = size.graph, len(arrays["scores.bias"])
+    """One task's boxes on the canvas, their scores, and their indices into its classes."""
+    graph, limits = size.graph, module.task_info[index].limits
+    rois = _propose(module, index, features, size)
     crops = graph.RoiAlign(
-        features,
+        features.arrange(CHANNELS_FIRST),
         rois,
         graph.Expand([0], graph.Shape(rois, end=1)),
-        output_height=roi_align.BINS,
-        output_width=roi_align.BINS,
-        sampling_ratio=roi_align.SAMPLES,
-        spatial_scale=1 / boxes.STRIDE,
+        output_height=BINS,
+        output_width=BINS,
+        sampling_ratio=SAMPLES,
+        spatial_scale=1 / module.feature.stride,
         coordinate_transformation_mode="half_pixel",
     )
-    x, classes = layers.pooled(layers.stages(crops, arrays, architecture, 4, 4)), range(1, slots)
-    scores = graph.Transpose(graph.Softmax(_linear(x, arrays, "scores")).take(classes, 1))
-    deltas = _linear(x, arrays, "deltas").reshape(-1, slots, 4).take(classes, 1)
+    count = graph.symbol(graph.Shape(rois, end=1))
+    by_region = trace(
+        partial(_score_regions, min_score=min_score),
+        module.heads[index],
+        Tensor(crops, (count, BINS, BINS, module.feature.channels), CHANNELS_FIRST),
+        Tensor(rois, (count, 4)),
+        size,
+    )
     # Each class has its own boxes, so the classes are NonMaxSuppression's batch.
-    moved = _decoded(graph.Transpose(deltas, perm=[1, 0, 2]), rois, size, head.WEIGHTS)
-    usable = (scores >= max(min_score, head.LEAST_SCORE)) & (_shortest_side(moved) > 0.0)
-    ranked = graph.Unsqueeze(graph.Where(usable, scores, 0.0), [1])
-    kept = graph.NonMaxSuppression(moved, ranked, [limit.detections], [limit.nms], [0.0])
-    kept = kept.take([0, 2], axis=1)
-    kept = kept.take(_best(graph.GatherND(scores, kept), limit.detections))
-    return graph.GatherND(moved, kept), graph.GatherND(scores, kept), kept.take(0, axis=1)
+    boxes, scores = by_region[0].arrange([1, 0, 2]), by_region[1].arrange([1, 0])
+    kept = graph.NonMaxSuppression(
+        boxes, graph.Unsqueeze(scores, [1]), [limits.detections], [limits.nms], [0.0]
+    ).take([0, 2], axis=1)
+    kept = kept.take(_best(graph.GatherND(scores, kept), limits.detections))
+    return graph.GatherND(boxes, kept), graph.GatherND(scores, kept), kept.take(0, axis=1)
 
 
-def _once_each(found: _Found, classes: int, threshold: float, most: int) -> _Found:
-    """Where two tasks know a class, the better of their boxes on an object."""
+def _merge_tasks(found: _Detections, threshold: float) -> _Detections:
+    """Where two tasks know a class, keep the better of their boxes on an object.
+
+    NonMaxSuppression would also thin out a task's own boxes, whose threshold may be higher.
+    """
     graph = found.boxes.graph
-    own = graph.Equal(np.arange(classes)[:, None], found.labels)
-    ranked = graph.Unsqueeze(graph.Where(own, found.scores, 0.0), [0])
-    every = graph.Unsqueeze(found.boxes, [0])
-    return found.take(graph.NonMaxSuppression(every, ranked, [most], [threshold], [0.0]).take(2, 1))
+    count = graph.symbol(graph.Shape(found.scores))
+    labels, tasks = (Tensor(x.astype(np.int32), (count,), dtype=np.int32) for x in found[2:])
+    find = partial(_find_rivals, over=threshold)
+    (beats,) = trace(find, nnx.Module(), Tensor(found.boxes, (count, 4)), labels, tasks)
+    everyone, body = graph.Expand(1.0, graph.sizes([1, count])), onnx.parser.parse_graph(_SETTLE)
+    alive, _ = graph.Loop(None, True, everyone, beats.arrange(), body=body, outputs=2)
+    return found.take(graph.NonZero(alive).take(1))
 
 
-def detector_file(model: Detector, min_score: float) -> bytes:
-    graph, settings, classes = Graph(), model.settings, model.classes
+def export_detector(model: DetectorModel, min_score: float) -> bytes:
+    """Return the ONNX file of `model`, which gives no box that scores under `min_score`."""
+    graph, module, classes = Graph(), model.build("float32"), model.classes
     image = graph.input("image", ["height", "width", 3])
     own_size = graph.Shape(image).take([1, 0])
     scales = sorted({task.scale for task in model.tasks})
-    maps = {scale: _backbone(image, own_size, model, scale) for scale in scales}
+    maps = {scale: _feature_map(module, image, own_size, scale) for scale in scales}
 
-    def detect(index: int, task: Task) -> _Found:
-        (features, size), limit = maps[task.scale], limits(settings, task)
-        arrays, architecture = model.fixed | task.head, ARCHITECTURES[settings.backbone]
-        rois = _proposals(features, size, arrays, settings.anchors, limit)
-        corners, scores, slots = _detections(
-            features, size, rois, arrays, architecture, limit, min_score
-        )
-        corners *= graph.Tile(own_size.astype(np.float32) / size, [2])
+    by_task = []
+    for index, task in enumerate(model.tasks):
+        features, size = maps[task.scale]
+        boxes, scores, slots = _detect(module, index, features, size, min_score)
+        boxes *= graph.Tile(own_size.astype(np.float32) / size.arrange(), [2])
         labels = graph.Gather([classes.index(name) for name in task.classes], slots)
-        return _Found(corners, scores, labels, graph.Expand([index], graph.Shape(scores)))
-
-    columns = zip(*(detect(*numbered) for numbered in enumerate(model.tasks)), strict=True)
-    found = _Found(*(graph.Concat(*column, axis=0) for column in columns))
-    most = sum(limits(settings, task).detections for task in model.tasks)
+        by_task.append((boxes, scores, labels, graph.Expand([index], graph.Shape(scores))))
+    found = _Detections(*(graph.Concat(*parts, axis=0) for parts in zip(*by_task, strict=True)))
+    found = found.take(_best(found.scores, sum(task.limits.detections for task in model.tasks)))
     if len(classes) < sum(len(task.classes) for task in model.tasks):
-        found = _once_each(found, len(classes), settings.nms, most)
-    found = found.take(_best(found.scores, most))
+        found = _merge_tasks(found, merge_threshold(model.tasks))
+
     outputs: Outputs = {
         "boxes": (found.boxes, np.float32, ["found", 4]),
         "scores": (found.scores, np.float32, ["found"]),
         "labels": (found.labels, np.int64, ["found"]),
         "tasks": (found.tasks, np.int64, ["found"]),
     }
-    preprocessing = {
-        "input": layers.PIXELS,
-        "within_the_graph": {
-            "short_side": {task.name: task.scale for task in model.tasks},
-            "resizing": layers.RESIZING,
-            "mean": IMAGENET_MEAN,
-            "scale": IMAGENET_STD,
-        },
+    steps = {
+        "short_side": {task.name: task.scale for task in model.tasks},
+        "resizing": resizing.RESIZING,
+        **resizing.describe_normalization(module.backbone),
     }
-    facts = {"kind": "detector", "method": model.method, "classes": classes, "tasks": model.names}
-    return graph.file(outputs, facts | {"min_score": min_score, "preprocessing": preprocessing})
+    metadata = {
+        "kind": "detector",
+        "method": model.method,
+        "classes": classes,
+        "tasks": model.names,
+        "min_score": min_score,
+        "preprocessing": {"input": resizing.PIXELS, "within_the_graph": steps},
+    }
+    return graph.serialize(outputs, metadata)
