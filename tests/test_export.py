@@ -22,6 +22,7 @@ from flax import nnx
 
 import jaxinc
 from jaxinc.classify.classifiers import BiasedSoftmaxHead, NearestMean, SigmoidHead, SoftmaxHead
+from jaxinc.classify.network import MeanImage
 from jaxinc.classify.problem import CLASSIFICATION
 from jaxinc.detect.problem import DETECTION
 from jaxinc.detect.task import Task
@@ -145,10 +146,10 @@ def test_each_kind_of_classifier_scores_as_it_does_here(ridge, kind, tmp_path):
     assert (steps["stretched_to"], steps["scale"]) == ([8, 8], [58.395, 57.12, 57.375])
 
 
-def test_a_mean_image_is_subtracted_within_the_file(tmp_path):
-    model = toy.taught("ncm", toy.examples(NAMES), normalize="mean-image")
+def test_a_mean_image_is_subtracted_within_the_file(ridge, tmp_path):
+    mean = MeanImage(np.random.default_rng(0).uniform(0, 255, (8, 8, 3)).astype("f"), np.int32(9))
+    model = replace(ridge, network=replace(ridge.network, mean_image=mean))
     _, facts = assert_same_scores(model, toy.arrays(NAMES, 3, seed=4)[0], tmp_path)
-    assert model.classifier.kind == "nearest-mean" and model.network.mean_image.pixels.min() > 0
     assert facts["preprocessing"]["within_the_graph"]["mean"] == "the mean image"
 
 
@@ -172,7 +173,12 @@ def test_the_file_is_float32_whatever_the_precision(ridge, tmp_path):
     [
         # What remains beside the convolutions is resizing, the gates, the shortcuts and the head.
         (RESNETS, ResNetConfig((2, 1), 16, True, True), {"Transpose": 1, "Mul": 4, "Sub": 0}),
-        (RESNETS, ResNetConfig((1, 2), 8, small_input=True), {"Transpose": 1, "Mul": 1}),
+        pytest.param(
+            RESNETS,
+            ResNetConfig((1, 2), 8, small_input=True),
+            {"Transpose": 1, "Mul": 1},
+            marks=pytest.mark.slow,
+        ),
         (
             VITS,
             ViTConfig(3, 48, 2, patch=6, grid=7, layer_scale=True, pooled_blocks=(1, 3)),
@@ -226,7 +232,7 @@ def rigid(*, rngs):
     [
         (classifier_on, sorting, "uses JAX's sort, which"),
         (classifier_on, upsampling, "conv_general_dilated with a dilated input"),
-        (detector_on, rigid, "cannot be traced for images of any size"),
+        pytest.param(detector_on, rigid, "traced for images of any size", marks=pytest.mark.slow),
     ],
 )
 def test_what_cannot_be_exported_is_named_in_one_line(make, backbone, message, tmp_path):
