@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,13 +8,15 @@ import pytest
 import toy
 
 import jaxinc
+from jaxinc.classify.problem import CLASSIFICATION
+from jaxinc.detect.problem import DETECTION
 
 
 def test_a_models_life(cli):
     odd = "[red]<b>\x1b 007"
     toy.folder("one", ["red", "blue"])
     toy.folder("two", [odd])
-    assert cli("learn", "m", "one", *toy.ARGUMENTS) == "created m: 2 classes from 12 images\n"
+    assert cli("learn", "m", "one", *toy.arguments()) == "created m: 2 classes from 12 images\n"
     assert cli("learn", "m", "two") == "m: 2 → 3 classes, 6 new images\n"
     assert "unchanged" in cli("learn", "m", "two")
 
@@ -48,7 +51,7 @@ def test_a_users_method_runs_but_a_model_cannot_make_it_run(cli, monkeypatch):
     path = sys.path.copy()
     method = "--method", "mine:Replay"
     assert "options.smooth" in cli("learn", "m", "one", *method, "options.smooth=1", code=2)
-    cli("learn", "m", "one", *method, *toy.ARGUMENTS, "options.smoothing=0.2")
+    cli("learn", "m", "one", *method, *toy.arguments("icarl-nd"), "options.smoothing=0.2")
     assert jaxinc.load("m").settings.options == {"smoothing": 0.2}
 
     del sys.modules["mine"]
@@ -80,7 +83,10 @@ RUN = ["run", "small/cifar20", "--data", "data", "--out", "r"]
         (["inspect", "bad.yaml"], "bad.yaml"),
         (["run", "small/cifar2", *RUN[2:]], "did you mean small/cifar20"),
         (["run", "bad.yaml", *RUN[2:]], "bad.yaml"),
-        ([*RUN, "--data", "data"], "--data once"),
+        ([*RUN, "--data", "data", "stream.per_step=2"], "no effect with several data sets"),
+        ([*RUN, "--data", "data", "stream.unsupervised=true"], "--data once"),
+        (["settings", "rigde"], "did you mean ridge"),
+        (["settings", "json:loads"], "not a method"),
         ([*RUN, "stream.per_step=0"], "stream.per_step=0"),
         ([*RUN, "stream=3"], "stream"),
         ([*RUN, "--seed", "-1"], "seed"),
@@ -120,3 +126,18 @@ def test_the_installed_command(tmp_path):
     assert (failed.returncode, failed.stdout, failed.stderr.count("\n")) == (2, "", 1)
     toy.folder(tmp_path, ["é"], 2)
     assert json.loads(subprocess.check_output(command))["classes"] == {"é": 2}
+
+
+def test_help_imports_no_jax():
+    script = (
+        "import sys; from jaxinc.cli import invoke\n"
+        "assert invoke(['--help']) == invoke(['learn', '--help']) == 0\n"
+        "assert not {'jax', 'flax', 'tensorflow'} & set(sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert {"learn", "predict", "settings", "history"} <= set(printed.split())
+
+
+def test_help_names_every_method(cli):
+    words = re.findall(r"[\w+-]+", re.sub(r"-\n\s+", "-", cli("learn", "--help")))
+    assert {*CLASSIFICATION.methods, *DETECTION.methods} <= set(words)

@@ -122,7 +122,7 @@ def truncated(clip):
 def test_a_faulty_tree_is_refused_by_name(tmp_path, spoil, message):
     spoil(toy.crib(tmp_path / "crib", ["red"]) / "train_data/red/1")
     with pytest.raises(UserError, match=message):
-        jaxinc.learn(tmp_path / "m", tmp_path / "crib", settings=toy.SETTINGS)
+        jaxinc.learn(tmp_path / "m", tmp_path / "crib", settings=toy.settings())
     assert not (tmp_path / "m").exists()
 
 

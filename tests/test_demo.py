@@ -9,7 +9,7 @@ from jaxinc.demo import SAMPLE
 
 def test_the_demo_compares_two_methods_and_resumes(cli, monkeypatch):
     real = jaxinc.run_demo
-    settings = toy.SETTINGS | {"memory": 40, "epochs": 1, "stream.classes": 4}
+    settings = toy.settings("icarl-nd", memory=40, epochs=1) | {"stream.classes": 4}
     monkeypatch.setattr(jaxinc, "run_demo", partial(real, settings=settings), raising=False)
     printed = cli("demo")
     (row,) = [line.split()[2:] for line in printed.splitlines() if "all toys" in line]

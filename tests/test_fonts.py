@@ -5,9 +5,8 @@ import pytest
 from fontTools.ttLib import TTFont
 from matplotlib.font_manager import findfont, fontManager
 
-from jaxinc import drawing, fonts
 from jaxinc.data.images import ArrayImage
-from jaxinc.reporting import figures
+from jaxinc.reporting import drawing, figures, fonts
 
 
 def chart(name):

@@ -8,6 +8,7 @@ import toy
 
 import jaxinc
 from jaxinc import UserError
+from jaxinc.classify.methods import METHODS
 
 
 @pytest.fixture
@@ -16,7 +17,12 @@ def model(tmp_path):
 
 
 def learn(model, data, method=None, **settings):
-    return jaxinc.learn(model, data, method=method, settings=toy.SETTINGS | settings)
+    settings = toy.settings(method or "ridge", **settings)
+    return jaxinc.learn(model, data, method=method, settings=settings)
+
+
+def learn_well(model, data, method):
+    return learn(model, data, method, **({} if METHODS[method].frozen else {"epochs": 20}))
 
 
 def labels(model, names, seed=5):
@@ -55,12 +61,10 @@ def test_three_calls_equal_one_run_of_the_same_steps(model, tmp_path, preset, me
     toy.assert_same(jaxinc.load(model), jaxinc.load(tmp_path / "run/model"))
 
 
-def test_a_transformer_is_stored_and_taught_again_but_never_trained(model, tmp_path):
+def test_a_transformer_is_stored_and_taught_again(model, tmp_path):
     first = toy.folder(tmp_path / "first", ["red", "green"])
     with pytest.raises(UserError, match="a multiple of 4"):
         learn(model, first, backbone="tiny-vit", image_size=10)
-    with pytest.raises(UserError, match="use ridge or ncm"):
-        learn(model, first, "icarl-nd", backbone="tiny-vit")
     learn(model, first, backbone="tiny-vit")
     jaxinc.learn(model, toy.folder(tmp_path / "second", ["blue"]))
     assert labels(model, ["red", "green", "blue"]) == ["red", "green", "blue"]
@@ -86,21 +90,21 @@ def test_a_moved_image_moves(model, tmp_path, method):
     (data / "blue/mistake.png").rename(data / "red/0-000.png")
     assert learn(model, data).moved == 1
     learn(tmp_path / "clean", data, method)
-    mended, clean = jaxinc.load(model), jaxinc.load(tmp_path / "clean")
-    assert mended.seen == clean.seen
+    fixed, clean = jaxinc.load(model), jaxinc.load(tmp_path / "clean")
+    assert fixed.seen == clean.seen
     if method == "icarl-nd":
-        assert {(n, i.digest) for n, kept in mended.memory.items() for i in kept} == {
+        assert {(n, i.digest) for n, kept in fixed.memory.items() for i in kept} == {
             (name, digest) for digest, name in clean.seen.items()
         }
     else:
         for key, array in vars(clean.classifier).items():
-            np.testing.assert_allclose(getattr(mended.classifier, key), array, atol=1e-5)
+            np.testing.assert_allclose(getattr(fixed.classifier, key), array, atol=1e-5)
 
 
 @pytest.mark.parametrize("method", ["ridge", "icarl-nd", "joint"])
 def test_a_renamed_folder_leaves_no_empty_class(model, tmp_path, method):
     data = toy.folder(tmp_path / "data", ["red", "blue"])
-    learn(model, data, method, epochs=20)
+    learn_well(model, data, method)
     (data / "blue").rename(data / "navy")
     assert sorted(jaxinc.learn(model, data).classes) == ["navy", "red"]
     assert labels(model, ["blue", "red"]) == ["navy", "red"]
@@ -115,7 +119,7 @@ def test_a_class_is_never_left_without_a_mean(model):
 
 @pytest.mark.parametrize("method", ["ridge", "ncm", "icarl-nd", "finetune"])
 def test_rename_forget_and_undo(model, method):
-    learn(model, toy.arrays(toy.COLOURS), method, epochs=20)
+    learn_well(model, toy.arrays(toy.COLOURS), method)
     jaxinc.rename(model, "red", "007")
     renamed = jaxinc.load(model)
     jaxinc.forget(model, "green")
@@ -124,7 +128,9 @@ def test_rename_forget_and_undo(model, method):
     assert "green" not in jaxinc.load(model).memory
     jaxinc.undo(model)
     toy.assert_same(jaxinc.load(model), renamed)
-    with pytest.raises(UserError, match="no earlier state"):
+    jaxinc.undo(model)
+    assert labels(model, toy.COLOURS) == list(toy.COLOURS)
+    with pytest.raises(UserError, match="0 changes to undo"):
         jaxinc.undo(model)
 
 
@@ -160,13 +166,13 @@ def test_mistakes_change_nothing(model, tmp_path):
     damaged.write_bytes(damaged.read_bytes()[:99])
     before, new = toy.contents(tmp_path), toy.arrays(["green"])
     for message, mistake in {
-        "0-003.png": lambda: learn(model, tmp_path / "damaged"),
+        "0-003.png": lambda: learn(model, tmp_path / "damaged", "icarl-nd"),
         "0-003": lambda: learn(tmp_path / "new", tmp_path / "damaged"),
-        "step 2: the loss is no longer finite": lambda: learn(model, new, lr=1e30),
+        "step 2: the loss is no longer finite": lambda: learn(model, new, "icarl-nd", lr=1e30),
         "uses icarl-nd": lambda: learn(model, new, "ridge"),
-        "image_size=8": lambda: learn(model, new, image_size=16),
-        "did you mean epochs": lambda: learn(model, new, epoch=1),
-        "memory=3 or more": lambda: learn(model, new, memory=2),
+        "image_size=8": lambda: learn(model, new, "icarl-nd", image_size=16),
+        "did you mean epochs": lambda: learn(model, new, "icarl-nd", epoch=1),
+        "memory=3 or more": lambda: learn(model, new, "icarl-nd", memory=2),
         "is not a model": lambda: learn(tmp_path / "damaged", new),
         "taken": lambda: jaxinc.rename(model, "red", "blue"),
         "did you mean red": lambda: jaxinc.forget(model, "redd"),

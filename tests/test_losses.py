@@ -4,10 +4,14 @@ import jax
 import numpy as np
 import pytest
 
-from jaxinc.classify.losses import Outputs, sigmoid_loss, softmax_loss
-from jaxinc.classify.methods.e2eil import e2eil_loss
+from jaxinc.classify.losses import Outputs, sigmoid_loss, sigmoid_terms, softmax_loss
+from jaxinc.classify.methods.e2eil import e2eil_terms
 
 N, C, CAPACITY = 7, 5, 8
+
+
+def e2eil_loss(outputs, temperature):
+    return sum(e2eil_terms(outputs, temperature).values())
 
 
 def sigmoid(x):
@@ -37,9 +41,13 @@ def test_e1(seed, current):
     o = outputs(seed, others)
     o.targets[0] = 0  # a negative sample
     q = sigmoid(o.logits)
-    want = bce(sigmoid(o.teacher[:, others]), q[:, others]) + bce(
-        o.targets[:, current], q[:, current]
-    )
+    terms = {
+        "classification": bce(o.targets[:, current], q[:, current]),
+        "distillation": bce(sigmoid(o.teacher[:, others]), q[:, others]),
+    }
+    means = {name: term.mean() for name, term in sigmoid_terms(o, "sum").items()}
+    assert means == pytest.approx(terms, rel=1e-5)
+    want = sum(terms.values())
     assert sigmoid_loss(o, "sum").mean() == pytest.approx(want, rel=1e-5)
     assert sigmoid_loss(o, "mean").mean() == pytest.approx(want / C, rel=1e-5)
 
@@ -99,3 +107,10 @@ def test_huge_logits_stay_finite(loss):
     o = outputs(0, [0, 1])
     o = o._replace(logits=o.logits * 1e4, teacher=o.teacher * 1e4)
     assert np.isfinite(loss(o)).all() and np.isfinite(gradient(loss, o)).all()
+
+
+def test_a_network_of_ones_own_distils_its_first_columns():
+    o = outputs(0, range(3))
+    own = Outputs.from_labels(o.logits[:, :C], o.targets.argmax(1), o.teacher[:, :3])
+    for loss in sigmoid_loss, lambda o: e2eil_loss(o, 2):
+        np.testing.assert_allclose(loss(own), loss(o), rtol=1e-5)

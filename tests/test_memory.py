@@ -74,6 +74,6 @@ def test_the_budget_is_shared_by_cutting_each_set_to_its_first():
 
 
 def test_more_classes_than_budget_is_refused_before_training(monkeypatch):
-    monkeypatch.setattr("jaxinc.classify.learner.train", None)
+    monkeypatch.setattr("jaxinc.core.learner.fit", None)
     with pytest.raises(UserError, match="memory=4 or more"):
         toy.taught("icarl-nd", toy.examples(toy.COLOURS), memory=3)

@@ -1,31 +1,42 @@
 """What each method trains on, and what comes of it."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
 import toy
 
-from jaxinc.classify import learner
+from jaxinc.classify import Exposure, Learner, batches
 from jaxinc.classify.losses import sigmoid_loss
-from jaxinc.classify.methods import METHODS, find_method
-from jaxinc.classify.teaching import teach
+from jaxinc.classify.methods import METHODS
+from jaxinc.classify.problem import CLASSIFICATION
+from jaxinc.core import learner
+from jaxinc.core.driver import learn_step
 from jaxinc.data import loading
 from jaxinc.data.images import ArrayImage
 from jaxinc.data.sources import open_dataset
+from jaxinc.nn.state import get_arrays
+
+
+def teach(model, method, examples):
+    exposure = Exposure.from_examples(examples)
+    return learn_step(CLASSIFICATION, replace(model, method=method), exposure)[0]
 
 
 @pytest.fixture
 def stages(monkeypatch):
-    """For each stage of training: its rows' slots, the distilled slots, and its context."""
-    seen, train = [], learner.train
+    """For each stage of training: its rows' slots, the distilled slots, its teacher and start."""
+    seen, fit = [], learner.fit
 
-    def spy(objective, params, stats, context, batches, *rest, **named):
-        loaded = (load() for load in batches(0))
-        slots = sorted(np.concatenate([batch.slots[mask] for batch, mask in loaded]).tolist())
-        seen.append((slots, np.flatnonzero(context.distilled).tolist(), context, params))
-        return train(objective, params, stats, context, batches, *rest, **named)
+    def spy(module, loss, optimizer, epoch, *, context, **named):
+        loaded = (load() for load in epoch(0))
+        slots = sorted(np.concatenate([rows.slots[valid] for rows, valid in loaded]).tolist())
+        distilled = np.flatnonzero(context.distilled).tolist()
+        seen.append((slots, distilled, context.teacher, get_arrays(module)))
+        return fit(module, loss, optimizer, epoch, context=context, **named)
 
-    monkeypatch.setattr(learner, "train", spy)
+    monkeypatch.setattr(learner, "fit", spy)
     return seen
 
 
@@ -60,16 +71,15 @@ def test_rows_and_teachers_follow_the_supplement(method, stages):
 
 def test_each_teacher_is_the_right_network_with_its_own_mean_image(stages):
     first = toy.taught("e2eil-d", toy.examples(["red"], 4), normalize="mean-image")
-    second = teach(first, find_method("e2eil-d"), toy.examples(["blue"], 6))
-    (*_, training, _), (*_, balancing, after_training) = stages[2:]
-    jax.tree.map(np.testing.assert_array_equal, training.teacher, first.network)
-    jax.tree.map(np.testing.assert_array_equal, balancing.teacher.params, after_training[0])
+    second = teach(first, "e2eil-d", toy.examples(["blue"], 6))
+    (*_, first_teacher, _), (*_, second_teacher, after_training) = stages[2:]
+    jax.tree.map(np.testing.assert_array_equal, first_teacher, first.network.arrays(256))
+    jax.tree.map(np.testing.assert_array_equal, second_teacher, after_training)
     red, blue = toy.pictures("red", 4), toy.pictures("blue", 6)
-    np.testing.assert_allclose(first.network.normaliser.mean, red.mean(0), rtol=1e-6)
-    np.testing.assert_allclose(
-        second.network.normaliser.mean, np.vstack([red, blue]).mean(0), rtol=1e-6
-    )
-    assert (second.network.normaliser.scale == 255).all()
+    np.testing.assert_allclose(first_teacher["mean_image"], red.mean(0), rtol=1e-6)
+    mean = np.vstack([red, blue]).mean(0)
+    np.testing.assert_allclose(second_teacher["mean_image"], mean, rtol=1e-6)
+    np.testing.assert_allclose(second.module.normalize(red), (red - mean) / 255, atol=1e-6)
 
 
 def test_the_compiled_teacher_gives_the_old_models_own_logits():
@@ -82,8 +92,7 @@ def test_the_compiled_teacher_gives_the_old_models_own_logits():
         )
         return sigmoid_loss(outputs)
 
-    exposure = learner.Exposure(shown, [], ["green"], {})
-    learner.Learner(old, exposure).fit(shown, loss, distil=old.classes)
+    Learner(old, Exposure.from_examples(shown)).fit(shown, loss, distil=old.classes)
     want = old.classifier.logits(next(old.feature_batches([shown[0].image])))[0]
     np.testing.assert_allclose(logits, [want, want], atol=1e-5)  # in both epochs
 
@@ -91,10 +100,8 @@ def test_the_compiled_teacher_gives_the_old_models_own_logits():
 @pytest.mark.parametrize("family", ["icarl", "e2eil"])
 def test_distillation_reaches_the_backbone(family):
     start = toy.taught(f"{family}-nd", toy.examples(["red", "blue"]), balance_epochs=0)
-    models = [
-        teach(start, find_method(f"{family}-{d}"), toy.examples(["green"])) for d in ("d", "nd")
-    ]
-    one, other = (model.network.params["conv1.weight"] for model in models)
+    models = [teach(start, f"{family}-{d}", toy.examples(["green"])) for d in ("d", "nd")]
+    one, other = (model.network.backbone["conv1.weight"] for model in models)
     assert np.abs(one - other).max() > 1e-4
 
 
@@ -104,7 +111,7 @@ def accuracy(model, names):
     return np.mean([label == e.label for (label, _), e in zip(predicted, test, strict=True)])
 
 
-@pytest.mark.parametrize("method", [m for m in METHODS if m not in ("joint", "lwf", "finetune")])
+@pytest.mark.parametrize("method", [m for m, c in METHODS.items() if c.rehearses or c.frozen])
 def test_old_classes_survive(method):
     steps = toy.examples(["red", "green"], 8), toy.examples(["blue", "yellow"], 8)
     assert accuracy(toy.taught(method, *steps, epochs=20), toy.COLOURS) >= 0.9
@@ -121,7 +128,7 @@ def test_finetune_forgets():
 def test_the_head_doubles_when_full_and_keeps_its_rows(monkeypatch):
     monkeypatch.setattr("jaxinc.classify.network._FIRST_CAPACITY", 64)
     before = toy.taught("lwf", toy.examples([f"c{i}" for i in range(64)], 1), epochs=1, lr=1e-9)
-    after = teach(before, find_method("lwf"), toy.examples(["red"]))
+    after = teach(before, "lwf", toy.examples(["red"]))
     assert (len(before.network.head), len(after.network.head)) == (64, 128)
     np.testing.assert_allclose(after.network.head[:64], before.network.head, atol=1e-6)
     assert before.network.head.std() == pytest.approx(16**-0.5, rel=0.1)
@@ -133,8 +140,8 @@ def test_data_beyond_memory_streams_in_batches_to_the_same_model(monkeypatch):
     resident = toy.taught("finetune", examples)
     monkeypatch.setattr(loading, "RESIDENT_BYTES", 0)
     monkeypatch.setattr(loading, "_Resident", None)
-    sizes, decode = [], learner.decode
-    monkeypatch.setattr(learner, "decode", lambda i, size: sizes.append(len(i)) or decode(i, size))
+    sizes, decode = [], batches.decode
+    monkeypatch.setattr(batches, "decode", lambda i, size: sizes.append(len(i)) or decode(i, size))
     toy.assert_same(toy.taught("finetune", examples), resident)
     assert sizes == [8] * 10
 

@@ -14,11 +14,10 @@ from shapes import voc_xml, write
 
 import jaxinc
 from jaxinc import UserError
-from jaxinc.utils.config import read_settings
-from jaxinc.configs import load_preset
 from jaxinc.data.boxed.annotations import MAX_BOXES
 from jaxinc.data.boxed.files import IMAGE_BYTES
 from jaxinc.data.sources import open_dataset
+from jaxinc.utils.config import read_settings
 
 BLANK = np.zeros((96, 96, 3), np.uint8)
 ONE = {"boxes": [[24, 24, 72, 48]], "labels": ["café"]}
@@ -176,7 +175,7 @@ def test_the_command_takes_200_megapixels_and_refuses_more_by_the_header(tmp_pat
 def test_a_config_and_a_list_of_classes_read_the_same_however_they_were_saved(tmp_path, saved):
     text = "method: ncm\nlr: 1e-4\nstrength: ~\nstream:\n  order: [007, no, café]\n"
     (tmp_path / "a.yaml").write_bytes(SAVED[saved](text))
-    settings = toy.SETTINGS | load_preset(tmp_path / "a.yaml").settings
+    settings = toy.settings("ncm")
     data = toy.split(["007", "no", "café"])
     results = jaxinc.run(tmp_path / "a.yaml", data, tmp_path / "run", settings=settings)
     assert results["settings"]["lr"] == 1e-4 and results["classes"] == ["007", "no", "café"]

@@ -6,11 +6,11 @@ import toy
 from toy import Killed, kill_at
 
 import jaxinc
-from jaxinc.classify.trial import ClassificationTrial
-from jaxinc.configs import load_preset
-from jaxinc.detect.trial import DetectionTrial
+from jaxinc.classify.scenario import ClassStream
+from jaxinc.detect.scenario import TaskStream
+from jaxinc.experiment.presets import load_preset
 
-SHRUNK = {"backbone", "pretrained", "image_size", "batch_size", "random_features"}
+SHRUNK = {"backbone", "pretrained", "image_size", "batch_size", "random_features", "epochs"}
 SPLITS = "train", "trainval", "test", "valminusminival2014", "minival2014"
 
 
@@ -23,17 +23,20 @@ def boxed(names):
 
 @pytest.mark.parametrize("name", jaxinc.presets())
 def test_a_preset_steps_once(name, tmp_path, monkeypatch):
+    method = load_preset(name).method
     if "detect" in name:
         plans = load_preset(name).settings.get("tasks", [{}])
         one_set = "span" in plans[0]
         names = [f"c{n:02}" for n in range(20)] if one_set else ["Car", "Cyclist", "Pedestrian"]
-        data, trial = [boxed(names)] * (1 if one_set else len(plans)), DetectionTrial
-        settings = {k: v for k, v in shapes.SETTINGS.items() if k != "lr"} | {"batch_size": 4}
+        data, scenario = [boxed(names)] * (1 if one_set else len(plans)), TaskStream
+        settings = shapes.settings(method, batch_size=4, epochs=1)
+        del settings["lr"]
     else:
-        data, trial = toy.split(), ClassificationTrial
-        settings = {key: toy.SETTINGS[key] for key in SHRUNK}
-    kill_at(monkeypatch, trial, "evaluate", 1)
+        data, scenario = toy.split(), ClassStream
+        settings = {k: 1 if k == "epochs" else v for k, v in toy.settings(method).items()}
+        settings = {key: settings[key] for key in SHRUNK & settings.keys()}
+    kill_at(monkeypatch, scenario, "evaluate", 1)
     with pytest.raises(Killed):
-        jaxinc.run(name, data, tmp_path / "run", settings=settings | {"epochs": 1})
+        jaxinc.run(name, data, tmp_path / "run", settings=settings)
     model = jaxinc.load(tmp_path / "run/model")
-    assert model.steps == 1 and model.classes and model.method == load_preset(name).method
+    assert model.steps == 1 and model.classes and model.method == method

@@ -8,10 +8,11 @@ import pytest
 from safetensors.numpy import load_file
 
 import jaxinc
-from jaxinc.classify.network import feature_batches, initial_network
+from jaxinc.classify.network import Network
 from jaxinc.classify.settings import Settings
 from jaxinc.data.images import FileImage
-from jaxinc.nn.weights import DEFAULT_WEIGHTS, weights_file
+from jaxinc.nn.resnet import RESNETS
+from jaxinc.nn.weights import weights_file
 
 SMALL = {"image_size": 64, "random_features": 2048}
 
@@ -20,10 +21,8 @@ def test_top_1_on_imagenet_photos(real_data):
     folder = real_data / "imagenet_samples"
     rows = list(csv.DictReader((folder / "labels.csv").read_text().splitlines()))
     images = [FileImage(folder / row["file"]) for row in rows]
-    features = np.concatenate(
-        list(feature_batches(initial_network(Settings()), Settings(), images))
-    )
-    head = load_file(weights_file(DEFAULT_WEIGHTS["resnet18"]))
+    features = Network.create(Settings()).features(images, Settings())
+    head = load_file(weights_file(RESNETS["resnet18"].default_weights))
     predicted = (features @ head["fc.weight"].T + head["fc.bias"]).argmax(1)
     accuracy = np.mean(predicted == [int(row["class_index"]) for row in rows])
     print(f"top-1: {accuracy:.3f}")

@@ -10,7 +10,7 @@ import toy
 from toy import Killed, kill_at
 
 import jaxinc
-from jaxinc.classify.trial import ClassificationTrial
+from jaxinc.classify.scenario import ClassStream
 from jaxinc.reporting import figures
 from jaxinc.reporting.groups import Run
 from jaxinc.reporting.page import write_report
@@ -59,10 +59,10 @@ def test_a_sweep_resumes_and_averages_over_seeds_alone(cli, preset, monkeypatch,
     toy.folder("data", toy.COLOURS)
     command = "sweep", preset, "--data", "data", "--out", "s", "--methods", "finetune,joint"
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        kill_at(patch, ClassificationTrial, "learn", 7)
+        kill_at(patch, ClassStream, "prepare", 7)
         cli(*command)
     assert "1 of 4 steps" in cli("report", "s", "--out", "early.html")
-    steps = kill_at(monkeypatch, ClassificationTrial, "learn", None)
+    steps = kill_at(monkeypatch, ClassStream, "prepare", None)
     printed = cli(*command)
     assert len(steps) == 3 * (4 + 1) - 6
 
@@ -80,16 +80,17 @@ def test_a_sweep_resumes_and_averages_over_seeds_alone(cli, preset, monkeypatch,
 
 def test_runs_that_differ_by_more_than_the_seed_are_never_averaged(tmp_path, preset):
     def run(out, seed, data=None, **settings):
-        settings |= {"seed": seed, "stream.per_step": 4}
+        settings = {"seed": seed, "stream.per_step": 4, "threshold": 1.2} | settings
         jaxinc.run(preset, data or toy.split(), tmp_path / out, method="ncm", settings=settings)
 
-    run("a", 0), run("b", 1), run("c", 2, toy.split(count=7)), run("d", 3, memory=9), run("e", 0)
+    run("a", 0), run("b", 1), run("c", 2, toy.split(count=7))
+    run("d", 3, threshold=0.9), run("e", 0)
     report = jaxinc.report([tmp_path, tmp_path / "a"], tmp_path / "all.html")
     assert [(row["run"], row["seeds"]) for row in report.summary] == [
-        ("ncm, memory=12", "0 1"),
-        ("ncm, memory=12 (2)", "2"),
-        ("ncm, memory=9", "3"),
-        ("ncm, memory=12 (3)", "0"),
+        ("ncm, threshold=1.2", "0 1"),
+        ("ncm, threshold=1.2 (2)", "2"),
+        ("ncm, threshold=0.9", "3"),
+        ("ncm, threshold=1.2 (3)", "0"),
     ]
 
 

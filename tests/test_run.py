@@ -13,8 +13,8 @@ from toy import Killed, kill_at
 import jaxinc
 from jaxinc import UserError
 from jaxinc.classify.methods import METHODS
-from jaxinc.classify.trial import ClassificationTrial
-from jaxinc.engine import snapshots, training
+from jaxinc.classify.scenario import ClassStream
+from jaxinc.train import TrainStep, snapshots
 
 STEPS = [["red", "green"], ["blue"], ["red"]]
 
@@ -43,17 +43,21 @@ def scalars(run):
     return found
 
 
+def without_times(results):
+    return results | {"steps": [step | {"seconds": None} for step in results["steps"]]}
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_an_interrupted_run_ends_as_an_unbroken_one(run, tmp_path, monkeypatch, method):
     settings = {"stream.images": 7}
     unbroken = run("unbroken", method, **settings)
-    for name, call in ("evaluate", 1), ("learn", 2):  # saved but not scored; scored but not saved
+    for name, call in ("evaluate", 1), ("prepare", 2):  # saved but not scored; scored but not saved
         with monkeypatch.context() as patch:
-            kill_at(patch, ClassificationTrial, name, call)
-            if (method, name) != ("joint", "learn"):  # it has only one step
+            kill_at(patch, ClassStream, name, call)
+            if (method, name) != ("joint", "prepare"):  # it has only one step
                 with pytest.raises(Killed):
                     run("broken", method, **settings)
-    assert run("broken", method, **settings)["matrix"] == unbroken["matrix"]
+    assert without_times(run("broken", method, **settings)) == without_times(unbroken)
     toy.assert_same(*(jaxinc.load(tmp_path / name / "model") for name in ("broken", "unbroken")))
     assert scalars(tmp_path / "broken") == scalars(tmp_path / "unbroken")
 
@@ -62,7 +66,7 @@ def test_a_long_step_resumes_within_its_second_stage(run, tmp_path, monkeypatch)
     settings = {"stream.steps": STEPS[:1], "balance_epochs": 3}  # 2 + 3 epochs of 2 updates
     run("unbroken", "e2eil-d", **settings)
     monkeypatch.setattr(snapshots, "INTERVAL_SECONDS", 0)
-    updates = kill_at(monkeypatch, training.Schedule, "rate", 8)
+    updates = kill_at(monkeypatch, TrainStep, "__call__", 8)
     with pytest.raises(Killed):
         run("broken", "e2eil-d", **settings)
     run("broken", "e2eil-d", **settings)
@@ -82,8 +86,9 @@ def test_the_figures_come_from_the_matrix_and_the_model(run, tmp_path, method):
     assert np.isnan(matrix).tolist() == [[0, 0, 1, 1], [0, 0, 1, 1], [0, 0, 1, 0]]
     means = np.nanmean(matrix, 1)
     forgetting = (matrix[:2, :2].max(0) - matrix[2, :2]).mean()
-    got = [results[key] for key in ("last", "average", "forgetting")]
-    assert got == pytest.approx([means[-1], means.mean(), forgetting])
+    transfer = (matrix[2, :2] - matrix[0, :2]).mean()
+    got = [results[key] for key in ("last", "average", "forgetting", "backward_transfer")]
+    assert got == pytest.approx([means[-1], means.mean(), forgetting, transfer])
     per_class = jaxinc.evaluate(tmp_path / "run/model", data).per_class
     assert [per_class.get(name) for name in results["classes"]] == results["matrix"][-1]
     assert results["classifier"] == {"finetune": "softmax", "ncm": "nearest-mean"}[method]
@@ -190,7 +195,7 @@ def test_a_users_method_whose_code_has_changed_does_not_resume(run, tmp_path, mo
     (tmp_path / "own_method.py").write_text(source, newline="\r\n")
     assert run(method="own_method:Own") == results
     (tmp_path / "own_helper.py").write_text("RATE = 2\n")
-    with pytest.raises(UserError, match="other code for its method"):
+    with pytest.raises(UserError, match="other code of your own"):
         run(method="own_method:Own")
 
 
@@ -204,10 +209,13 @@ def test_results_outlive_their_deleted_model(run, tmp_path):
 
 
 def test_nan_names_the_step_and_keeps_the_last_good_state(run, tmp_path, monkeypatch):
-    rate, model = training.Schedule.rate, tmp_path / "run/model"
-    monkeypatch.setattr(
-        training.Schedule, "rate", lambda *a: np.nan if model.exists() else rate(*a)
-    )
+    update, model = TrainStep.__call__, tmp_path / "run/model"
+
+    def diverge(*arguments):
+        state, losses = update(*arguments)
+        return state, dict.fromkeys(losses, np.nan) if model.exists() else losses
+
+    monkeypatch.setattr(TrainStep, "__call__", diverge)
     with pytest.raises(UserError, match="step 2: the loss is no longer finite"):
         run()
     assert jaxinc.load(model).classes == ("green", "red")

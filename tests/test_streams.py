@@ -5,14 +5,13 @@ import toy
 
 import jaxinc
 from jaxinc import UserError
-from jaxinc.classify.methods import METHODS, find_method
-from jaxinc.classify.teaching import settings_for
-from jaxinc.utils.config import merge, parse_assignments
-from jaxinc.configs import load_preset
+from jaxinc.classify.methods import METHODS
 from jaxinc.data.holdout import hold_out_by_class
 from jaxinc.data.records import by_class
 from jaxinc.data.streams import Stream
+from jaxinc.experiment.presets import load_preset
 from jaxinc.metrics.accuracy import summarise
+from jaxinc.utils.config import merge, parse_assignments
 
 NAMES = [f"{i:02}" for i in range(100)]
 
@@ -90,7 +89,7 @@ def test_holding_out_leaves_every_class_something_to_train_on():
 def preset_settings(name, method):
     preset = load_preset(name)
     values = merge(preset.settings, preset.methods.get(method, {}))
-    return Stream.parse(values.pop("stream", {})), settings_for(find_method(method), values)
+    return Stream.parse(values.pop("stream", {})), METHODS[method].make_settings(values)
 
 
 @pytest.mark.parametrize("name", [name for name in jaxinc.presets() if "detect" not in name])

@@ -124,6 +124,6 @@ def test_an_unknown_name_is_a_users_error():
 def test_nothing_else_imports_tensorflow():
     script = (
         "import sys, jaxinc.cli; assert 'jax' not in sys.modules; "
-        "import jaxinc.api, jaxinc.running; assert 'tensorflow' not in sys.modules"
+        "jaxinc.learn, jaxinc.run, jaxinc.predict; assert 'tensorflow' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -9,7 +9,7 @@ import toy
 import jaxinc
 from jaxinc.classify import network, novelty
 from jaxinc.classify.ridge import expand
-from jaxinc.classify.trial import ClassificationTrial
+from jaxinc.classify.scenario import ClassStream
 from jaxinc.data.loading import decode
 from jaxinc.metrics.accuracy import per_class_accuracy
 from jaxinc.metrics.matching import match_labels
@@ -79,9 +79,9 @@ def test_a_frozen_backbone_sees_a_clip_once_and_learns_as_with_a_label(tmp_path,
     monkeypatch.setattr(
         network, "decode", lambda images, size: decoded.extend(images) or decode(images, size)
     )
-    jaxinc.learn_unsupervised(tmp_path / "without", clip, settings=toy.SETTINGS)
+    jaxinc.learn_unsupervised(tmp_path / "without", clip, settings=toy.settings())
     assert len(decoded) == len(list(clip.iterdir()))
-    jaxinc.learn(tmp_path / "with", clip.parent, settings=toy.SETTINGS)
+    jaxinc.learn(tmp_path / "with", clip.parent, settings=toy.settings())
     weights = (jaxinc.load(tmp_path / name).classifier.weights for name in ("without", "with"))
     np.testing.assert_allclose(*weights, atol=1e-5)
 
@@ -98,7 +98,8 @@ def test_unrelated_classes_do_not_move_a_distance(seed):
 
 def unsupervised(preset, root, out, order, method="icarl-nd", **settings):
     stream = {"steps": [[name] for name in order], "unsupervised": True}
-    settings = {"stream": stream, "threshold": NEAR, "lr": 0.001} | settings
+    slowly = {} if method in ("ncm", "ridge") else {"lr": 0.001}
+    settings = {"stream": stream, "threshold": NEAR} | slowly | settings
     return jaxinc.run(preset, root, out, method=method, settings=settings)
 
 
@@ -118,6 +119,24 @@ def test_the_counts_part_when_it_merges_objects(tmp_path, preset):
     results = unsupervised(preset, root, tmp_path / "run", ["red", "blue"], "ncm", threshold=2)
     last = results["steps"][-1]
     assert (last["unique_seen"], last["learner_count"], results["last"]) == (2, 1, 0.5)
+
+
+@pytest.mark.parametrize("method", ["icarl-nd", "ridge"])
+def test_repeated_images_keep_their_class_though_taken_for_a_new_object(tmp_path, preset, method):
+    def run(out, order):
+        settings = {"threshold": 1e-30}  # so that every exposure is new
+        results = unsupervised(preset, toy.split(), tmp_path / out, order, method, **settings)
+        return results, jaxinc.load(tmp_path / out / "model")
+
+    _, once = run("once", ["red", "blue"])
+    results, twice = run("twice", ["red", "blue", "red", "blue"])
+    assert [step["label"] for step in results["steps"][:3]] == [f"object-{n}" for n in "123"]
+    assert len(results["matrix"]) == 4
+    assert twice.seen == once.seen and twice.classes[:2] == once.classes
+    if method == "ridge":
+        np.testing.assert_array_equal(twice.classifier.sums, once.classifier.sums)
+    else:
+        assert all(twice.memory[name] for name in twice.classes)
 
 
 def test_permuting_the_true_labels_changes_nothing_that_the_learner_does(tmp_path, preset):
@@ -147,11 +166,8 @@ def test_a_threshold_from_other_objects_serves_and_survives_a_crash(tmp_path, pr
 
     best = calibrate("whole")["calibration"]
     assert best["f1"] == 1
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        score = ClassificationTrial.evaluate  # the third step is saved, but never recorded
-        patch.setattr(
-            ClassificationTrial, "evaluate", lambda t: 1 / (t.model.steps - 3) and score(t)
-        )
+    with monkeypatch.context() as patch, pytest.raises(toy.Killed):
+        toy.kill_at(patch, ClassStream, "evaluate", 3)  # that step is saved, but never recorded
         calibrate("broken")
     assert calibrate("broken")["calibration"] == best
 
@@ -165,7 +181,7 @@ def test_a_users_clips(cli):
     toy.folder("later", ["red"], seed=1)
     boxed = toy.clip("boxed", "blue", 3)
     learn = "learn", "m", "--unsupervised"
-    assert "a new object: object-1" in cli(*learn, "red", *toy.ARGUMENTS, f"threshold={NEAR}")
+    assert "a new object: object-1" in cli(*learn, "red", *toy.arguments(), f"threshold={NEAR}")
     cli("rename", "m", "object-1", "ball")
     assert "a new object: object-2" in cli(*learn, "blue")
     assert "a known object: ball" in cli(*learn, "later/red")
