@@ -88,7 +88,7 @@ def test_a_moved_image_moves(model, tmp_path, method):
     (data / "red/0-000.png").rename(data / "blue/mistake.png")
     learn(model, data, method)
     (data / "blue/mistake.png").rename(data / "red/0-000.png")
-    assert learn(model, data).moved == 1
+    assert jaxinc.learn(model, data).moved == 1
     learn(tmp_path / "clean", data, method)
     fixed, clean = jaxinc.load(model), jaxinc.load(tmp_path / "clean")
     assert fixed.seen == clean.seen

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxinc.api.arguments import require_text
 from jaxinc.api.models import (
     ModelLike,
     find_problem,
@@ -58,13 +59,14 @@ def learn(
         ...     done.classes, jaxinc.predict(folder, images[3])[0].label
         (('dark', 'light'), 'light')
     """
+    require_text(split=split, task=task)
     require_own(find_store(model))
     with lock_for_change(model) as store:
         dataset = open_dataset(data)
         stored = read_model(store) if store.exists() else None
         problem = find_problem(dataset, stored)
         request = Request(dataset.select(split, "train"), dataset, task, classes)
-        after, result = driver.learn(problem, store, stored, request, method, settings or {})
+        after, result = driver.learn(problem, store, stored, request, method, settings)
     refresh(model, after)
     return result
 
@@ -93,6 +95,6 @@ def learn_unsupervised(
         if not isinstance(stored, ClassifierModel | None):
             raise UserError(f"{store.folder} is a detector, which needs boxes: use another model")
         request = Request(open_clip(frames))
-        after, result = driver.learn(CLASSIFICATION, store, stored, request, method, settings or {})
+        after, result = driver.learn(CLASSIFICATION, store, stored, request, method, settings)
     refresh(model, after)
     return result

@@ -50,6 +50,8 @@ def settings(method: str | type[Method] | None = None) -> dict[str, list[Setting
         >>> {one.key: one.default for one in jaxinc.settings("ridge")["labels"]}["random_features"]
         4096
     """
+    if not isinstance(method, str | type | None):
+        raise UserError("pass a method's name or its class, or the word run or render")
     if method == "render":
         return {"render": _list_fields(RenderSettings())}
     if method == "run":

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from jaxinc.api.arguments import require_paths
 from jaxinc.api.scenarios import Experiment
 from jaxinc.core.method import Method
 from jaxinc.data.sources import Data, PathLike
@@ -79,9 +80,10 @@ def run(
     Returns:
         What `out`/results.json holds.
     """
+    require_paths(out=out)
     join(coordinator, processes, process_id)
     experiment = Experiment(preset, data, split)
-    plan = experiment.name_method(method), settings or {}
+    plan = experiment.name_method(method), merge({} if settings is None else settings)
     (results,) = run_all(experiment, {Path(out): plan}, restart)
     return results
 
@@ -115,6 +117,7 @@ def sweep(
     Returns:
         The report.
     """
+    require_paths(out=out)
     join(coordinator, processes, process_id)
     folder, vary, settings = Path(out), vary or {}, settings or {}
     if "seed" in {*vary, *settings}:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
+from jaxinc.api.arguments import require_paths, require_text
 from jaxinc.api.models import PROBLEMS, find_problem
 from jaxinc.classify.scenario import DOMAIN_KEYS, ClassStream, DomainStream
 from jaxinc.core.method import Method, drop_foreign_keys, require_used
@@ -31,6 +32,8 @@ class Experiment:
     def __init__(
         self, preset: PathLike, data: Data | Sequence[Data], split: str | None = None
     ) -> None:
+        require_paths(preset=preset)
+        require_text(split=split)
         self._preset, self._split = load_preset(preset), split
         known = [name for problem in PROBLEMS for name in problem.methods]
         for key in self._preset.methods:
@@ -49,9 +52,8 @@ class Experiment:
 
     def name_method(self, method: str | type[Method] | None) -> str:
         """Return the name of `method`, which is by default the preset's."""
-        return self._problem.name_method(
-            method or self._preset.method or self._problem.default_method
-        )
+        default = self._preset.method or self._problem.default_method
+        return self._problem.name_method(default if method is None else method)
 
     def check(self, plans: Sequence[tuple[str, Mapping[str, Any]]]) -> Scenario[Any]:
         """Refuse a mistake in any of `plans`, or a setting that none of their methods would use.

@@ -1,11 +1,13 @@
 """`predict`, `embed`, `evaluate`, `inspect` and `export`: the commands that change no model."""
 
 import os
+from numbers import Real
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
+from jaxinc.api.arguments import require_paths, require_text
 from jaxinc.api.models import AnyModel, ModelLike, find_problem, find_store, load
 from jaxinc.classify.model import ClassifierModel, refuse_box_options
 from jaxinc.classify.results import Evaluation, Prediction
@@ -22,9 +24,11 @@ from jaxinc.store.generations import Store
 
 
 def _check_score(min_score: float | None, default: float) -> float:
-    if not 0 <= (min_score or 0) <= 1:
+    if min_score is None:
+        return default
+    if not (isinstance(min_score, Real) and 0 <= float(min_score) <= 1):
         raise UserError(f"--min-score {min_score} is not a fraction: give a value from 0 to 1")
-    return default if min_score is None else float(min_score)
+    return float(min_score)
 
 
 def predict(
@@ -56,6 +60,7 @@ def predict(
     """
     if coco_ids is not None and coco is None:
         raise UserError("--coco-ids numbers a file of results: name that with --coco")
+    require_paths(draw=draw, coco=coco, coco_ids=coco_ids)
     least, shown = _check_score(min_score, 0), _check_score(min_score, MIN_SCORE)
     loaded, pictures = load(model, backbone=backbone), open_images(images)
     results: list[Prediction] | list[Detected]
@@ -125,6 +130,7 @@ def evaluate(
     Returns:
         An `Evaluation` for labels, or a `TaskEvaluation` for boxes.
     """
+    require_text(split=split, task=task, ap=ap)
     loaded, dataset = load(model, backbone=backbone), open_dataset(data)
     return find_problem(dataset, loaded).evaluate(loaded, dataset, split, task, ap)
 
@@ -178,6 +184,7 @@ def export(
     from jaxinc.exporting.classifier import export_classifier  # ONNX is slow to import
     from jaxinc.exporting.detector import export_detector
 
+    require_paths(out=out)
     least = _check_score(min_score, MIN_SCORE)
     require_ours(Path(out), rb"(?s)\A\x08.\x12\x06jaxinc", "export")  # its producer's name
     if isinstance(loaded := load(model, backbone=backbone), ClassifierModel):

@@ -1,5 +1,6 @@
 """Arrays with a row for each class, and how a method's state follows changes to the classes."""
 
+import inspect
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxinc.classify.network import Network
+from jaxinc.core.state import MAPPINGS
 from jaxinc.data.images import Image
 from jaxinc.data.records import Example
 
@@ -41,9 +43,9 @@ _DROPPED = object()
 
 def _rewrite(value: Any, edit: Callable[[Any], Any]) -> Any:
     """Apply `edit` to every node from the leaves up. Collections lose what it drops."""
-    if type(value) is dict:
+    if type(value) in MAPPINGS.values():
         items = ((key, _rewrite(item, edit)) for key, item in value.items())
-        value = {key: item for key, item in items if item is not _DROPPED}
+        value = type(value)({key: item for key, item in items if item is not _DROPPED})
     elif type(value) in (list, tuple, set, frozenset):
         parts = [_rewrite(item, edit) for item in value]
         kept = [item for item in parts if item is not _DROPPED]
@@ -55,9 +57,14 @@ def _rewrite(value: Any, edit: Callable[[Any], Any]) -> Any:
     return edit(value)
 
 
-def grow_state(state: Any, classes: int) -> Any:
-    """Return `state` with every `ByClass` padded to so many `classes`."""
-    return _rewrite(state, lambda v: ByClass(v.pad(classes)) if isinstance(v, ByClass) else v)
+def grow_state(method: object, classes: int) -> None:
+    """Pad every `ByClass` among a method's attributes, or its class's, to so many `classes`."""
+
+    def grow(value: Any) -> Any:
+        return ByClass(value.pad(classes)) if isinstance(value, ByClass) else value
+
+    declared = inspect.getmembers(type(method), lambda value: isinstance(value, ByClass))
+    vars(method).update(_rewrite(dict(declared) | vars(method), grow))
 
 
 @dataclass(frozen=True)
@@ -79,9 +86,10 @@ class ClassChange:
         return {key: None if value is _DROPPED else value for key, value in edited.items()}
 
     def _edit(self, value: Any) -> Any:
-        if type(value) is dict and self.old in value and value.keys() <= set(self.classes):
+        keyed = type(value) in MAPPINGS.values()
+        if keyed and self.old in value and value.keys() <= set(self.classes):
             items = ((self.new if key == self.old else key, item) for key, item in value.items())
-            return {key: item for key, item in items if key is not None}
+            return type(value)({key: item for key, item in items if key is not None})
         if isinstance(value, Example) and value.label == self.old:
             return _DROPPED if self.new is None else replace(value, label=self.new)
         if self.new is not None:

@@ -18,7 +18,6 @@ from jaxinc.classify.model import CLASSIFIERS, ClassifierModel
 from jaxinc.classify.network import HEAD, Network
 from jaxinc.classify.objective import ClassifierObjective, Context, Loss
 from jaxinc.core import learner as base
-from jaxinc.core.state import State
 from jaxinc.data.images import Image
 from jaxinc.data.loading import chunks
 from jaxinc.data.records import Example, by_class
@@ -145,7 +144,7 @@ class Learner(base.Learner[ClassifierModel]):
         """Train the network to minimise `loss(outputs, **constants)`, with a fresh optimiser.
 
         Args:
-            examples: What each epoch goes through once.
+            examples: What each epoch goes through once. Without any, nothing happens.
             loss: Gets `Outputs`, and returns a term or a dictionary of named terms. A term is a
                 value for each row, a scalar, or values and a mask of the rows to average over. It
                 is compiled once for each set of constants, so define it at module level.
@@ -157,6 +156,8 @@ class Learner(base.Learner[ClassifierModel]):
             lr: In place of the setting.
             **constants: Numbers, text and other hashable arguments of `loss`.
         """
+        if not examples:
+            return
         settings, module = self.settings, self.network.build(self.settings.precision)
         loader = self._make_loader(examples, replay, settings.batch_size)
         self._train(
@@ -243,13 +244,11 @@ class Learner(base.Learner[ClassifierModel]):
                 features = partial(compute_once, place, features)
             yield Block(features(), changes, fresh)
 
-    def restore_state(self) -> State:
-        return grow_state(super().restore_state(), len(self.classes))
-
     def run(self, method: Any) -> ClassifierModel:
         model, exposure = self.before, self._exposure
         if not exposure.examples:  # a frozen method has seen them all
             return model
+        grow_state(method, len(self.classes))
         classifier = method.learn(self, exposure)
         if type(classifier) not in CLASSIFIERS:
             names = ", ".join(kind.__name__ for kind in CLASSIFIERS)

@@ -45,6 +45,12 @@ def refuse_box_options(**options: object) -> None:
             raise UserError(f"--{name.replace('_', '-')} is for detection: drop it")
 
 
+def _as_name(label: object) -> str:
+    if not isinstance(label, str | int | np.integer):
+        raise UserError(f"the class ({type(label).__name__}) is not a name: pass text or a number")
+    return class_name(label)
+
+
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class ClassifierModel(Model):
     """A classifier, as `jaxinc.load` returns it.
@@ -96,9 +102,14 @@ class ClassifierModel(Model):
     def classify(self, features: np.ndarray) -> list[tuple[str, float]]:
         """Return the best class and its score for each row of `features` [n, d]."""
         assert self.classifier is not None
-        if np.shape(features)[1:] != (width := self.network.head.shape[1],):
-            raise UserError(f"the features have shape {np.shape(features)}: pass [n, {width}]")
-        logits = self.classifier.logits(np.asarray(features))
+        width = self.network.head.shape[1]
+        try:
+            features = np.asarray(features, np.float64)
+        except (TypeError, ValueError):
+            raise UserError(f"the features are no array of numbers: pass [n, {width}]") from None
+        if features.shape[1:] != (width,):
+            raise UserError(f"the features have shape {features.shape}: pass [n, {width}]")
+        logits = self.classifier.logits(features)
         rows = zip(logits.argmax(1), self.classifier.scores(logits), strict=True)
         return [(self.classes[slot], float(scores[slot])) for slot, scores in rows]
 
@@ -115,7 +126,7 @@ class ClassifierModel(Model):
 
     def rename(self, old: str, new: str, task: str | None = None) -> Self:
         refuse_box_options(task=task)
-        old, new = class_name(old), class_name(new)
+        old, new = _as_name(old), _as_name(new)
         find_name(self.classes, old, "class")
         require_distinct([*self.classes, new])
         return replace(
@@ -129,9 +140,9 @@ class ClassifierModel(Model):
 
     def forget(self, name: str, task: str | None = None) -> Self:
         refuse_box_options(task=task)
-        if self.classes == (class_name(name),):
+        if self.classes == (name := _as_name(name),):
             raise UserError(f"{name} is the model's only class: delete its folder instead")
-        return self.remove_class(class_name(name))
+        return self.remove_class(name)
 
     def remove_class(self, gone: str) -> Self:
         """Return it without a class, even its last. The class's images count as new again."""

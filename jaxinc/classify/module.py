@@ -102,8 +102,9 @@ class ImageClassifier(nnx.Module):
         self.mean_image: Frozen | None = nnx.data(None)  # [size, size, 3], if it subtracts one
         self.precision = precision
         self.classes: tuple[str, ...] = ()
-        names = list(map(str, range(classes))) if isinstance(classes, int) else classes
-        if names:
+        if isinstance(classes, int | np.integer):
+            classes = list(map(str, range(classes)))
+        if names := require_distinct(classes):
             self.add_classes(names, rngs=rngs)
 
     def normalize(self, pixels: Array) -> Array:

@@ -55,9 +55,7 @@ def distances(frames: np.ndarray, means: np.ndarray) -> np.ndarray:
     rows = np.concatenate([l2_normalize(means), frames / np.sqrt(len(frames))])
     _, singular, axes = np.linalg.svd(rows, full_matrices=False)
     points = np.concatenate([frames.mean(0, keepdims=True), means])
-    points = l2_normalize(
-        points @ axes.T / np.sqrt(singular**2 + _FLOOR)
-    )  # they lie within the axes
+    points = l2_normalize(points @ axes.T / np.sqrt(singular**2 + _FLOOR))  # the axes span them
     return np.linalg.norm(points[1:] - points[0], axis=1)
 
 

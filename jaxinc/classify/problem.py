@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from jaxinc.core.names import match_names, note_renames
 from jaxinc.core.problem import Problem, Request, Update
 from jaxinc.data.loading import deduplicate, digests, verify
 from jaxinc.data.patches import Patch
-from jaxinc.data.records import Dataset, Example, by_class, by_clip
+from jaxinc.data.records import Dataset, Example, Splits, by_class, by_clip
 from jaxinc.errors import UserError
 from jaxinc.metrics.accuracy import mean, per_class_accuracy
 from jaxinc.utils.text import list_names, plural
@@ -40,7 +41,7 @@ class Classification(Problem[ClassifierModel, Exposure]):
     ) -> Update[ClassifierModel, Exposure]:
         refuse_box_options(task=request.task, classes=request.classes)
         start, decision, features = replace(model, settings=settings), None, None
-        examples = deduplicate(_use_present_names(model, request.records))
+        examples = deduplicate(_use_present_names(model, request.records, request.dataset))
         if request.dataset is None:
             novelty.require_means(model.method, method)
             if new := [e for e in examples if model.seen.get(e.image.digest) is None]:
@@ -62,9 +63,7 @@ class Classification(Problem[ClassifierModel, Exposure]):
             }
             return Update(method.reconfigure(start, changed), None, "", None, describe)
         shown = new if method.incremental else examples
-        if not (
-            method.frozen or decision
-        ):  # a frozen one reads each image once, and fails as early
+        if not (method.frozen or decision):  # a frozen one reads each once, and fails as early
             verify(shown)
         start = start if method.incremental else self._reinitialize(start, examples)
         labels = {example.image.digest: example.label for example in shown}
@@ -113,7 +112,8 @@ class Classification(Problem[ClassifierModel, Exposure]):
         ap: str | None,
     ) -> Evaluation:
         refuse_box_options(task=task, ap=ap)
-        groups = by_class(_use_present_names(model, dataset.select(split, "test", "validation")))
+        examples = dataset.select(split, "test", "validation")
+        groups = by_class(_use_present_names(model, examples, dataset))
         known = [name for name in groups if name in model.classes]
         if not known:
             raise UserError(
@@ -153,15 +153,18 @@ class Classification(Problem[ClassifierModel, Exposure]):
 CLASSIFICATION = Classification()
 
 
-def _use_present_names(model: ClassifierModel, examples: Sequence[Example]) -> Sequence[Example]:
-    def relabel(names: Mapping[Any, str]) -> list[Example]:
-        return [replace(e, label=names[e.label]) if e.label in names else e for e in examples]
+def _use_present_names(
+    model: ClassifierModel, examples: Sequence[Example], dataset: Splits[Example] | None
+) -> Sequence[Example]:
+    """Relabel `examples`. Where names were swapped, any split of their `dataset` can show that."""
 
-    def count_known(names: Mapping[str, str]) -> int:
-        return sum(model.seen.get(e.image.digest) == e.label for e in relabel(names))
+    def count_known(names: Mapping[Any, str]) -> int:
+        every = chain(*dataset.splits.values()) if dataset else examples
+        return sum(model.seen.get(e.image.digest) == names.get(e.label, e.label) for e in every)
 
     names = match_names(by_class(examples), model.former_names, model.classes, count_known)
-    return relabel(note_renames(names))
+    note_renames(names)
+    return [replace(e, label=names[e.label]) if e.label in names else e for e in examples]
 
 
 def _remove_moved(model: ClassifierModel, labels: Mapping[bytes, str | None]) -> ClassifierModel:

@@ -39,6 +39,10 @@ def learn_step(
         The model after the step, and each loss term's mean in each epoch.
     """
     method = problem.find_method(model.method)
+    if type(model.settings) is not method.Settings:  # as they were read, without the method's code
+        model = replace(
+            model, settings=method.make_settings(_stored_values(model.settings, method))
+        )
     learner = problem.begin_step(model, method, data, scratch)
     instance = instantiate(method, learner.settings, learner.restore_state())
     after = learner.run(instance)
@@ -52,7 +56,7 @@ def learn(
     stored: M | None,
     request: Request,
     method: str | type[Method] | None,
-    given: Mapping[str, Any],
+    given: Mapping[str, Any] | None,
 ) -> tuple[M, Any]:
     """Create a model or teach it what is new in `request`, and save it.
 
@@ -62,15 +66,16 @@ def learn(
         stored: What the folder holds, if anything.
         request: The data.
         method: The method that the user asks for, if any.
-        given: The settings that the user gives.
+        given: The settings that the user gives, if any.
 
     Returns:
         The model that the folder now holds, and an account of what was done.
     """
+    given = merge({} if given is None else given)
     name = _choose_method(problem, store, stored, method)
     recipe = problem.find_method(name)
     inherited = problem.inherit_settings(stored, request) if stored else None
-    settings = _choose_settings(problem, name, inherited, merge(given))
+    settings = _choose_settings(problem, name, inherited, given)
     if stored:
         require_fixed(store, stored.settings, settings)
         if "backbone" in given and plugins.is_plugin(settings.backbone):
@@ -111,13 +116,16 @@ def _choose_settings(
     problem: Problem[Any, Any], name: str, inherited: Settings | None, given: Mapping[str, Any]
 ) -> Any:
     method = problem.find_method(name)
-    below = problem.learn_defaults
-    if inherited:  # a user's method may have lost a key since
-        below = inherited.model_dump(include=set(method.Settings.model_fields))
+    below = _stored_values(inherited, method) if inherited else problem.learn_defaults
     own = drop_foreign_keys(given, method, problem.methods.values())
     settings = method.make_settings(below, own)
     require_used(given, [(name, method, settings)], problem.methods)
     return settings
+
+
+def _stored_values(settings: Settings, method: type[Method]) -> dict[str, Any]:
+    """The values of `settings` without any key that a user's method has lost since."""
+    return settings.model_dump(include=set(method.Settings.model_fields))
 
 
 def _changed_settings(

@@ -79,7 +79,7 @@ class Method:
         if isinstance(backbone, str) and backbone != values.get("backbone"):
             optimizer = "adamw" if find_patch_size(backbone) else optimizer
         optimizer = layer.get("optimizer", optimizer)
-        if optimizer == before:
+        if not isinstance(optimizer, str) or optimizer == before:  # `parse` refuses the first
             return values
         rates = _ADAMW_DEFAULTS if optimizer == "adamw" else cls.defaults
         keys = _ADAMW_DEFAULTS.keys() & cls.Settings.model_fields.keys()

@@ -32,11 +32,17 @@ def match_names(
         former: The model's former names.
         present: Its present names. After a swap, a name is both former and present.
         count_known: Counts the data's images that the model has learned, if its names are mapped
-            in a given way. A name that is both is taken as former only if that raises the count.
+            in a given way. A name that is both is taken as former only if that raises the count,
+            or else keeps two of the given names from becoming one.
     """
+
+    def rank(names: FormerNames) -> tuple[int, int]:
+        return count_known(names), len({names.get(name, name) for name in given})
+
+    given = list(given)
     every = {name: former[name] for name in given if name in former}
     names = {name: new for name, new in every.items() if name not in present}
-    return every if names != every and count_known(every) > count_known(names) else names
+    return every if names != every and rank(every) > rank(names) else names
 
 
 def note_renames(names: FormerNames) -> FormerNames:

@@ -1,5 +1,6 @@
 """The settings that classifiers and detectors share."""
 
+import math
 from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -133,8 +134,12 @@ class Settings(BackboneSettings):
     def check(self, used: set[str]) -> None:
         """Refuse values with which no learning can succeed, among the keys that are `used`."""
         find_architecture(self.backbone)
-        for key in sorted(used - {"seed"}):
-            for number in jax.tree.leaves(getattr(self, key)):
+        values = {key: getattr(self, key) for key in sorted(used - {"seed", "options"})}
+        values |= {f"options.{key}": value for key, value in self.options.items()}
+        for key, value in values.items():
+            for number in jax.tree.leaves(value):
+                if isinstance(number, float) and math.isnan(number):
+                    raise UserError(f"{key}=nan is not a number: give one")
                 if type(number) in _LARGEST and abs(number) > _LARGEST[type(number)]:
                     raise UserError(f"{key}={number} would overflow: lower it")
         total = psutil.virtual_memory().total

@@ -1,9 +1,12 @@
 """A method's state: what it leaves in its attributes, stored as JSON and arrays without pickle."""
 
 import copy
+import io
 import pickle
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
+from types import FunctionType, ModuleType
 from typing import Any, TypeAlias
 
 import jax
@@ -18,6 +21,7 @@ from jaxinc.utils.config import Config
 State: TypeAlias = Mapping[str, Any]  # by attribute
 
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter)}
 _MUTABLE = list, set, dict, np.ndarray, np.random.Generator
 
 
@@ -55,13 +59,15 @@ class Codec:
             return ["jax", *encode_all([np.asarray(value)])]
         if isinstance(value, np.ndarray | np.generic):
             if value.dtype.kind == "U":
-                return ["text", value.tolist()]
+                return ["text", value.dtype.str, value.shape, value.ravel().tolist()]
             if value.dtype.kind in "biuf" or value.dtype == jnp.bfloat16:
                 pieces.setdefault(value.dtype.name, []).append(np.ravel(value))
                 return ["array", value.dtype.name, value.shape]
-        if type(value) in _COLLECTIONS.values():
+        if type(value) in (list, tuple):
             return [kind, *encode_all(value)]
-        if type(value) is dict:
+        if type(value) in (set, frozenset):  # whose own order differs between processes
+            return [kind, *encode_all(sorted(value, key=ascii))]
+        if type(value) in MAPPINGS.values():
             return [kind, *map(encode_all, value.items())]
         if isinstance(value, Image):
             return ["image", *encode_all([self._read_pixels(value), "exemplar", value.digest])]
@@ -93,14 +99,14 @@ class Codec:
                 return jax.random.wrap_key_data(self._decode(bits, unread))
             case ["jax", array]:
                 return jnp.asarray(self._decode(array, unread))
-            case ["text", names]:
-                return np.array(names, str)[()]
+            case ["text", dtype, shape, names]:
+                return np.array(names, dtype).reshape(shape)[()]
             case ["array", dtype, shape]:
                 flat = unread.get(dtype, np.zeros(0, dtype))
                 array, unread[dtype] = np.split(flat, [int(np.prod(shape))])
                 return array.reshape(shape)[()]
-            case ["dict", *items]:
-                return dict(map(decode_all, items))
+            case [kind, *items] if kind in MAPPINGS:
+                return MAPPINGS[kind](dict(map(decode_all, items)))
             case ["image", *parts]:
                 return ArrayImage(*decode_all(parts))
             case ["generator", state]:
@@ -130,8 +136,8 @@ def instantiate(method: type[Method], settings: Config | None, state: State) -> 
     instance = _new_instance(method)
     attributes = vars(instance)
     for name, value in state.items():
-        if isinstance(value, dict) and isinstance(initial := attributes.get(name), dict):
-            initial = copy.copy(initial)  # it may be a Counter or a defaultdict
+        if type(value) is dict and isinstance(initial := attributes.get(name), dict):
+            initial = copy.copy(initial)  # it may be a defaultdict
             initial.clear()
             initial.update(value)
             value = initial
@@ -157,8 +163,10 @@ def collect_state(instance: Method, codec: Codec, transient: tuple[type, ...]) -
             continue
         if name in initial and _fingerprint(value) == _fingerprint(initial[name]):
             continue
+        if isinstance(value, dict) and type(value) is type(initial.get(name)):
+            value = dict(value)  # `instantiate` gives it its type again
         try:
-            state[name] = codec.copy(dict(value) if isinstance(value, dict) else value)
+            state[name] = codec.copy(value)
         except TypeError as error:
             raise UserError(
                 f"{type(instance).__name__}.{name} holds a {error}, which cannot be saved with the "
@@ -167,13 +175,25 @@ def collect_state(instance: Method, codec: Codec, transient: tuple[type, ...]) -
     return state
 
 
+class _Fingerprinter(pickle.Pickler):
+    def persistent_id(self, value: Any) -> str | None:
+        """Stand in for code, since a lambda or an optimiser's closures cannot be pickled."""
+        if isinstance(value, FunctionType):
+            return f"{value.__qualname__} {id(value.__code__)}"
+        if isinstance(value, type | ModuleType):
+            return repr(value)
+        return None
+
+
 def _fingerprint(value: Any) -> object:
     """Something that is equal for equal values. It is only compared, and never stored."""
     try:
-        return pickle.dumps(value)
-    except (pickle.PicklingError, AttributeError, TypeError):  # a lambda or an optimiser, say
-        children = jax.tree.leaves(value)
-        return type(value) if children[0] is value else list(map(_fingerprint, children))
+        _Fingerprinter(buffer := io.BytesIO()).dump(value)
+    except (pickle.PicklingError, AttributeError, TypeError):  # an open file or a lock, say
+        if isinstance(value, dict):
+            return [(key, _fingerprint(item)) for key, item in value.items()]
+        return list(map(_fingerprint, value)) if isinstance(value, list | tuple) else type(value)
+    return buffer.getvalue()
 
 
 @dataclass(frozen=True)

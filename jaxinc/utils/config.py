@@ -99,6 +99,8 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Merge nested settings, later layers winning. A key `a.b` stands for `a: {b: ...}`."""
     merged: dict[str, Any] = {}
     for layer in layers:
+        if not (isinstance(layer, Mapping) and all(isinstance(key, str) for key in layer)):
+            raise UserError('the settings are not values by name: pass them as {"key": value}')
         for dotted, given in layer.items():
             key, dot, rest = dotted.partition(".")
             value = {rest: given} if dot else given

@@ -79,9 +79,9 @@ class BiC(Method):
         learner.herd()
 
         alpha, beta = 1.0, 0.0
-        if held_out:
+        slots = np.array([learner.slots[str(example.label)] for example in held_out], int)
+        if len(set(shown[slots])) == 2:  # images of one side alone would push every answer its way
             features = learner.features([example.image for example in held_out])
-            slots = np.array([learner.slots[str(example.label)] for example in held_out])
             alpha, beta = fit_correction(features.astype(float) @ learner.head.T, slots, shown)
         scale, shift = np.where(shown, alpha, 1.0), np.where(shown, beta, 0.0)
         self.scale, self.shift = ByClass(scale), ByClass(shift)

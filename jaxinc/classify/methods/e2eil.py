@@ -70,4 +70,5 @@ class E2EIL(Method):
 class E2EILWithoutDistillation(E2EIL):
     """Both stages learn from labels alone."""
 
+    uses = E2EIL.uses - {"temperature"}
     distils = False
