@@ -105,3 +105,10 @@ def test_a_class_streams_results_have_the_declared_types(tmp_path, preset, key):
 def test_labels_and_boxes_do_not_mix(tmp_path, preset):
     with pytest.raises(jaxinc.UserError, match="pass one kind"):
         jaxinc.run(preset, [DAY, shapes.scenes(["red"], 2)], tmp_path / "r")
+
+
+@pytest.mark.slow
+def test_a_detectors_results_have_the_declared_types(tmp_path):
+    data = [shapes.folder(tmp_path / name, [name], 4) for name in ("red", "blue")]
+    settings = shapes.settings("afd", epochs=1, batch_size=4)
+    assert_typed(jaxinc.run("detect/paper", data, tmp_path / "r", method="afd", settings=settings))

@@ -58,6 +58,7 @@ def test_a_runs_page_shows_its_results_and_keeps_names_as_text(tmp_path, preset,
 def test_a_sweep_resumes_and_averages_over_seeds_alone(cli, preset, monkeypatch, browser):
     toy.folder("data", toy.COLOURS)
     command = "sweep", preset, "--data", "data", "--out", "s", "--methods", "finetune,joint"
+    command += ("lr=0.001",)  # too low to forget all, so that the seeds differ
     with monkeypatch.context() as patch, pytest.raises(Killed):
         kill_at(patch, ClassStream, "prepare", 7)
         cli(*command)

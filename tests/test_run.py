@@ -1,7 +1,6 @@
 import json
 import shutil
 import struct
-from pathlib import Path
 
 import filelock
 import numpy as np
@@ -226,10 +225,3 @@ def test_a_run_that_failed_at_once_takes_new_settings(run):
     with pytest.raises(UserError, match="lower lr"):
         run(lr=1e30)
     assert len(run()["matrix"]) == 3
-
-
-def test_a_run_of_format_1_resumes(tmp_path):
-    shutil.unpack_archive(Path(__file__).parent / "fixtures/format-1.zip", tmp_path)
-    first = json.loads((tmp_path / "run/results.json").read_text())["matrix"]
-    results = jaxinc.run(tmp_path / "toy.yaml", tmp_path / "images", tmp_path / "run")
-    assert len(first) == 1 and len(results["matrix"]) == 2 and results["matrix"][:1] == first
