@@ -162,8 +162,8 @@ def _use_present_names(
         every = chain(*dataset.splits.values()) if dataset else examples
         return sum(model.seen.get(e.image.digest) == names.get(e.label, e.label) for e in every)
 
-    names = match_names(by_class(examples), model.former_names, model.classes, count_known)
-    note_renames(names)
+    matched = match_names(by_class(examples), model.former_names, model.classes, count_known)
+    names: Mapping[Any, str] = note_renames(matched)
     return [replace(e, label=names[e.label]) if e.label in names else e for e in examples]
 
 

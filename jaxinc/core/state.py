@@ -163,7 +163,7 @@ def collect_state(instance: Method, codec: Codec, transient: tuple[type, ...]) -
             continue
         if name in initial and _fingerprint(value) == _fingerprint(initial[name]):
             continue
-        if isinstance(value, dict) and type(value) is type(initial.get(name)):
+        if isinstance(value, dict) and name in initial and type(value) is type(initial[name]):
             value = dict(value)  # `instantiate` gives it its type again
         try:
             state[name] = codec.copy(value)
