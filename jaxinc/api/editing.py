@@ -6,7 +6,8 @@ from jaxinc.api.models import ModelLike, find_store, lock_for_change, read_model
 from jaxinc.core.storage import save_model
 from jaxinc.errors import UserError
 from jaxinc.experiment.folder import require_own
-from jaxinc.store.history import KEPT_CHANGES, Entry
+from jaxinc.store.history import Entry
+from jaxinc.utils.progress import log
 from jaxinc.utils.text import plural
 
 
@@ -113,8 +114,8 @@ def _move(model: ModelLike, steps: int) -> list[Change]:
             raise UserError(f"{store.folder} has {count} to redo: see `jaxinc history`")
         if there < 0:
             raise UserError(
-                f"{store.folder} has {plural(here, 'change')} to undo, as it keeps at most "
-                f"{KEPT_CHANGES}: see `jaxinc history`, or use `jaxinc forget`"
+                f"{store.folder} has {plural(here, 'change')} to undo, and keeps no earlier state: "
+                "see `jaxinc history`, or use `jaxinc forget`"
             )
         target = kept.entries[there].change
         try:
@@ -124,6 +125,8 @@ def _move(model: ModelLike, steps: int) -> list[Change]:
                 f"{store.folder} stays as it is, because its state after change {target} is "
                 "damaged: restore that from a copy, or choose other --steps"
             ) from error
+        if steps < 0 and store.is_interrupted():
+            log.warning("the interrupted `learn` changed nothing, so this undoes what came before")
         store.switch_to(target)
     refresh(model, restored)
     moved = kept.entries[here + 1 : there + 1] or kept.entries[there + 1 : here + 1][::-1]

@@ -51,7 +51,7 @@ def save(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
 def _verify(folder: Path, checksums: Mapping[str, int] | None = None) -> None:
     expected = json.loads((folder / _CHECKSUMS).read_bytes()) if checksums is None else checksums
     found = disk.compute_checksums(folder)
-    for name, checksum in expected.items():
+    for name, checksum in dict(expected).items():
         if found.get(name) != checksum:
             raise ValueError(f"{name} has changed or is missing")
 
@@ -60,7 +60,7 @@ def is_intact(folder: Path) -> bool:
     """Return whether `folder` holds a whole checkpoint that matches its checksums."""
     try:
         _verify(folder)
-    except (OSError, ValueError):
+    except (OSError, ValueError, TypeError):
         return False
     return True
 

@@ -79,7 +79,7 @@ class Store:
             pointer = json.loads(self._pointer.read_bytes())
             migrations.require_known_format(pointer["format"], self.folder)
             return History.from_json(pointer)
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, OverflowError) as error:
             raise UserError(f"{self._pointer} is damaged: restore it from a copy") from error
 
     def read(self, number: int | None = None) -> Generation:
@@ -92,10 +92,9 @@ class Store:
         assert number is not None
         try:
             manifest = self._manifest(number)
-            if "format" not in manifest:
-                folder = self._generations / str(number) / "arrays"
-                arrays = checkpoints.load(folder, manifest.pop("checksums"))
-                return number, *migrations.migrate_model(manifest, arrays)
+            if migrations.is_outdated(manifest):
+                folder = self._generations / str(number)
+                return number, *migrations.read_generation(folder, manifest, checkpoints.load)
             groups: Groups = {}
             for folder in self._checkpoints(manifest):
                 for key, array in checkpoints.load(folder).items():
@@ -111,7 +110,7 @@ class Store:
             ) from error
 
     def _manifest(self, number: int) -> dict[str, Any]:
-        return json.loads((self._generations / str(number) / "manifest.json").read_bytes())
+        return dict(json.loads((self._generations / str(number) / "manifest.json").read_bytes()))
 
     def _checkpoints(self, manifest: Mapping[str, Any]) -> list[Path]:
         # Parsed as numbers, because they become parts of paths.
@@ -186,7 +185,7 @@ class Store:
             self._remove_unused(after)
             shutil.rmtree(self.scratch, ignore_errors=True)
         for entry in history.undone:
-            log.info("this change replaces the one that was undone: %s", entry.summary)
+            log.warning("change %d was undone, and is now gone: %s", entry.change, entry.summary)
         return number
 
     def _write_generation(self, number: int, manifest: dict[str, Any], arrays: Groups) -> None:
@@ -212,6 +211,10 @@ class Store:
         """Make another generation of the history the current one. Nothing is removed."""
         with self.writer():
             disk.write_json(self._pointer, replace(self.history(), current=number).to_json())
+
+    def is_interrupted(self) -> bool:
+        """Return whether a step from the current generation has left snapshots."""
+        return (self.scratch / str(self.history().current)).is_dir()
 
     def _require_room(self) -> None:
         """Refuse a place that is neither a model nor free for one."""

@@ -33,6 +33,10 @@ class History:
         # The numbers become parts of paths.
         entries = [Entry(**row | {"change": int(row["change"])}) for row in pointer["history"]]
         history = cls(tuple(entries), int(pointer["current"]))
+        if history.numbers != sorted(set(history.numbers) - {0}):
+            raise ValueError("the changes are out of order")
+        if not all(isinstance(e.summary, str) and isinstance(e.time, str | None) for e in entries):
+            raise TypeError("a change is not described in words")
         if history.current not in history.numbers:
             raise ValueError("the current generation is not in the history")
         return history

@@ -1,11 +1,12 @@
 """Everything that reads format 1 of models and runs, and presents it as format 2.
 
-Nothing is rewritten on disk until the model or the run changes. The values here are those of the
-release that wrote format 1, and must not follow later defaults.
+Nothing is rewritten on disk until a model changes or a run is resumed. The values here are those of
+the release that wrote format 1, and must not follow later defaults.
 """
 
 import hashlib
 import json
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,8 +49,31 @@ def migrate_pointer(pointer: dict[str, Any]) -> dict[str, Any]:
     return {"format": FORMAT, "current": pointer["current"], "history": history}
 
 
-def migrate_model(manifest: _Manifest, arrays: dict[str, Any]) -> tuple[_Manifest, _Groups]:
-    """Return a generation of format 1, whose arrays are one nested dictionary, in format 2."""
+def is_outdated(manifest: _Manifest) -> bool:
+    """Return whether `manifest` is that of a generation which only `read_generation` can read."""
+    return "format" not in manifest
+
+
+def read_generation(
+    folder: Path, manifest: _Manifest, load: Callable[[Path, Mapping[str, int]], dict[str, Any]]
+) -> tuple[_Manifest, _Groups]:
+    """Read a generation of format 1, whose arrays are one nested dictionary, as format 2.
+
+    Args:
+        folder: The generation's.
+        manifest: What its manifest.json holds.
+        load: Reads a checkpoint, after checking its files against some checksums.
+    """
+    manifest = dict(manifest)
+    arrays = load(folder / "arrays", manifest.pop("checksums"))
+    if "epochs" in manifest:  # a snapshot, whose optimiser is gone: its stage starts again
+        return {"position": None}, {}
+    if not manifest:  # the features of a block of images
+        return {}, {"result": {"result": arrays["result"]}}
+    return _migrate_model(manifest, arrays)
+
+
+def _migrate_model(manifest: _Manifest, arrays: dict[str, Any]) -> tuple[_Manifest, _Groups]:
     settings = _ADDED_SETTINGS[manifest["kind"]] | manifest["settings"]
     manifest = {"notes": {}} | manifest
     manifest |= {

@@ -130,7 +130,7 @@ def fit(
     state, start = step.init(module), Position(0, 0, [])
     snapshots = None if checkpoint_dir is None else Snapshots(Path(checkpoint_dir))
     if snapshots:
-        state, start = snapshots.resume(state) or (state, start)
+        state, start = snapshots.resume(state, epochs) or (state, start)
     context = None if context is None else parallel.replicate(context)
     log = _LossLog(name, start.losses)
 

@@ -75,7 +75,7 @@ def _factory(config: OptimizerConfig) -> tuple[Callable[..., Any], optax.Transfo
             chain.append(optax.masked(optax.scale(config.backbone_lr_scale), _is_backbone))
         return optax.chain(*chain)
 
-    factory = optax.inject_hyperparams(build)
+    factory = optax.inject_hyperparams(build, hyperparam_dtype=np.float32)
     return factory, factory(0.0, 1.0, 1.0).update
 
 

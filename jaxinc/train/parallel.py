@@ -80,11 +80,20 @@ def shard(rows: Any, size: int) -> ShardedBatch:
 
 
 def shard_whole(batch: Any) -> ShardedBatch:
-    """Deal out a tree of arrays [n, ...] that all hosts have, padding only to fill the devices."""
-    size = len(jax.tree.leaves(batch)[0])
-    own = np.array(host_share(range(size), size), int)
-    sharded = shard(jax.tree.map(lambda array: np.asarray(array)[own], batch), size)
-    return sharded if size % jax.device_count() else sharded._replace(valid=None)
+    """Deal out a tree of arrays [n, ...] that all hosts have, padding only to fill the devices.
+
+    The padding repeats the last row. On zeros a loss may not be finite, which no mask would keep
+    out of its gradient.
+    """
+    sizes = {np.shape(array)[:1] for array in jax.tree.leaves(batch)}
+    if len(sizes) != 1 or sizes & {(), (0,)}:
+        shapes = jax.tree.map(np.shape, batch)
+        raise ValueError(f"a batch is a tree of arrays [n, ...] with one n over 0, not {shapes}")
+    ((size,),) = sizes
+    each = _rows_per_host(size)
+    places = np.arange(each).reshape(jax.local_device_count(), -1) + jax.process_index() * each
+    rows = jax.tree.map(lambda array: np.asarray(array)[np.minimum(places, size - 1)], batch)
+    return ShardedBatch(rows, places < size if size % jax.device_count() else None)
 
 
 def gather(sharded: jax.Array, count: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxinc.errors import UserError
-from jaxinc.store.generations import Store
+from jaxinc.store.generations import Generation, Store
 from jaxinc.train import parallel, stopping
 from jaxinc.utils import hosts
 from jaxinc.utils.progress import log
@@ -29,6 +29,39 @@ class Position(NamedTuple):
     losses: list[Any]  # the record so far, as JSON
 
 
+def _read(store: Store) -> Generation:
+    try:
+        return store.read()
+    except UserError as error:
+        raise UserError(
+            f"the progress saved in {store.folder} cannot be read: delete that folder to repeat "
+            "this part of the training"
+        ) from error
+
+
+def _is_key(leaf: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key))
+
+
+def _pack(state: object) -> dict[str, Any]:
+    """The arrays in `state` by their index, without empty ones, and random keys as their bits."""
+    leaves = [jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(state)]
+    return {str(index): leaf for index, leaf in enumerate(leaves) if leaf.size}
+
+
+def _unpack(arrays: dict[str, Any], like: T) -> T:
+    leaves, structure = jax.tree.flatten(like)
+    for name, array in arrays.items():
+        if _is_key(leaf := leaves[int(name)]):
+            array = jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
+        leaves[int(name)] = array
+    return jax.tree.unflatten(structure, leaves)
+
+
+def _describe(arrays: dict[str, Any]) -> dict[str, object]:
+    return {name: (array.shape, array.dtype) for name, array in arrays.items()}
+
+
 class Snapshots:
     """The saves of one stage of training, in `folder`."""
 
@@ -39,19 +72,21 @@ class Snapshots:
         self._request = 0
         self._votes: deque[jax.Array] = deque()
 
-    def resume(self, state: T) -> tuple[T, Position] | None:
-        """Return the saved arrays in the structure of `state` and their position, if any."""
+    def resume(self, state: T, epochs: int) -> tuple[T, Position] | None:
+        """Return the saved arrays in the structure of `state` and their position, if any.
+
+        Raises:
+            UserError: If they are of other shapes, or have trained for more than `epochs`.
+        """
         if not self.store.exists():
             return None
-        self.generation, manifest, arrays = self.store.read()
-        expected, structure = jax.tree.flatten(state)
+        self.generation, manifest, arrays = _read(self.store)
+        if "position" in manifest and manifest["position"] is None:  # nothing in it can be used
+            return None
         saved = arrays.get("training", {})
-        leaves = [saved[key] for key in sorted(saved, key=int)]
-        if list(map(np.shape, leaves)) != list(map(np.shape, expected)):
+        if _describe(saved) != _describe(_pack(state)) or manifest["position"][:2] > [epochs, 0]:
             raise UserError(f"{self.store.folder} holds other training: choose another folder")
-        return parallel.replicate(jax.tree.unflatten(structure, leaves)), Position(
-            *manifest["position"]
-        )
+        return parallel.replicate(_unpack(saved, state)), Position(*manifest["position"])
 
     def is_due(self) -> bool:
         """Return whether the clock or a signal asks for a save. Every host gets the same answer."""
@@ -64,8 +99,7 @@ class Snapshots:
 
     def save(self, state: object, position: Position) -> None:
         """Save a tree of arrays, and then stop the program if it was a signal that asked."""
-        leaves = jax.device_get(jax.tree.leaves(state))
-        arrays = {"training": {str(index): leaf for index, leaf in enumerate(leaves)}}
+        arrays = {"training": jax.device_get(_pack(state))}
         self.generation = self.store.write({"position": position}, arrays, self.generation, keep=0)
         self._saved_at = time.monotonic()
         self._votes.clear()
@@ -78,7 +112,7 @@ class Snapshots:
 def compute_once(folder: Path, compute: Callable[[], np.ndarray]) -> np.ndarray:
     """Return what `compute` returns, saving it in `folder` so that it never runs twice."""
     if (store := Store(folder)).exists():
-        return store.read().arrays["result"]["result"]
+        return _read(store).arrays["result"]["result"]
     store.write({}, {"result": {"result": (result := compute())}}, None)
     stop_if_asked()
     return result

@@ -30,14 +30,22 @@ class TrainState(NamedTuple):
 
 def _device_share(name: str, term: Term, valid: Array | None) -> Array:
     """This device's part of a term's mean over the valid rows of all devices."""
-    values, valid = term if isinstance(term, tuple) else (jnp.asarray(term), valid)
-    if valid is None:
-        return values.mean() / lax.axis_size(AXIS)
-    if values.shape[:1] != valid.shape:
+    values, counted = term if isinstance(term, tuple) else (jnp.asarray(term), None)
+    if valid is not None and values.shape[:1] != valid.shape:
         raise ValueError(
             f"the loss term {name} has shape {values.shape}, but this batch is padded: return a "
             "value for each row, or use batches whose size is a multiple of the number of devices"
         )
+    if counted is not None:
+        if values.shape[:1] != jnp.shape(counted):
+            raise ValueError(
+                f"the loss term {name} has shape {values.shape} and its mask {jnp.shape(counted)}: "
+                "return values [m, ...] and a mask [m]"
+            )
+        counted = jnp.asarray(counted, bool)
+        valid = counted if valid is None else counted & valid
+    if valid is None:
+        return values.mean() / lax.axis_size(AXIS)
     rows = values.reshape(len(valid), -1).mean(1)
     return jnp.where(valid, rows, 0).sum() / jnp.maximum(lax.psum(valid.sum(), AXIS), 1)
 
@@ -49,7 +57,7 @@ def _fold_in_device(bits: Array) -> Array:
 
 @lru_cache(maxsize=32)
 def _compile(
-    structure: Structure[Any], loss_fn: LossFunction, update: optax.TransformUpdateFn
+    structure: Structure[Any], loss_fn: LossFunction, update: Callable[..., Any], takes_loss: bool
 ) -> Callable[[Any, Any, Any], Any]:
     def step(state: TrainState, batch: ShardedBatch, context: Any) -> tuple[TrainState, Arrays]:
         keys = {name: _fold_in_device(state.buffers[name]) for name in structure.key_names}
@@ -74,7 +82,8 @@ def _compile(
         for name, array in changed.items():  # a layer that is not synchronised differs by device
             if jnp.issubdtype(array.dtype, jnp.floating):
                 changed[name] = lax.pmean(array, AXIS)
-        updates, optimizer = update(grads, state.optimizer, state.params)
+        extra = {"value": optax.tree.sum(losses)} if takes_loss else {}
+        updates, optimizer = update(grads, state.optimizer, state.params, **extra)
         params = optax.apply_updates(state.params, updates)
         return TrainState(params, state.buffers | changed, optimizer), losses
 
@@ -134,9 +143,10 @@ def make_train_step(
         module: Any NNX module, in the mode in which it is to train.
         loss_fn: `loss_fn(module, batch)`, or with a context `loss_fn(module, batch, context)`. It
             gets one device's rows, and returns a dictionary of named terms. A term has a value for
-            each row, [n, ...], or is a pair of values [m] and a mask [m] of those that count. It
-            may be a scalar if the devices divide every batch evenly.
-        optimizer: It gets a flat dictionary of parameters, keyed by their dotted paths.
+            each row, [n, ...], or is a pair of such values and a mask [n] of the rows that count.
+            If the devices divide every batch evenly, it may be a scalar or have another length.
+        optimizer: It gets a flat dictionary of parameters, keyed by their dotted paths, and the
+            loss as `value` if it takes extra arguments. Line searches are not supported.
         wrt: An NNX filter for the arrays that train.
 
     Returns:
@@ -158,4 +168,6 @@ def make_train_step(
         >>> round(model.kernel[...].item(), 3)
         2.0
     """
-    return TrainStep(_compile(split(module)[0], loss_fn, optimizer.update), optimizer, wrt)
+    takes_loss = isinstance(optimizer, optax.GradientTransformationExtraArgs)
+    compiled = _compile(split(module)[0], loss_fn, optimizer.update, takes_loss)
+    return TrainStep(compiled, optimizer, wrt)
