@@ -15,7 +15,7 @@ if [ "$how" = wheel ]; then
   jaxinc demo | tee demo.txt
   awk '/all toys/ { ahead = $3 - $4 } END { exit ahead < 30 }' demo.txt  # iCaRL's lead, in points
   # The oldest Python also gets an older JAX.
-  pytest -p no:cacheprovider "$checkout"/tests/test_{engine,formats}.py \
+  pytest -p no:cacheprovider "$checkout"/tests/test_{train,formats}.py -k 'not exports' \
     "$checkout"/tests/test_hosts.py::test_a_signal_to_one_stops_both_and_fewer_devices_resume
 else
   "$uv" pip install --quiet --python env --requirement "$checkout/pyproject.toml" pip

@@ -58,17 +58,17 @@ def _count_changes(doomed, delay):
 
 
 def _signal_at(doomed, number):
-    from jaxinc.engine.training import Schedule
+    from jaxinc.train import TrainStep
 
-    rate, updates = Schedule.rate, []
+    update, updates = TrainStep.__call__, []
 
     def counted(*arguments):
         updates.append(None)
         if len(updates) == doomed:
             os.kill(os.getpid(), number)
-        return rate(*arguments)
+        return update(*arguments)
 
-    Schedule.rate = counted
+    TrainStep.__call__ = counted
 
 
 def main():
@@ -79,7 +79,7 @@ def main():
     if sys.argv[1] != "render":
         import shapes  # noqa: F401
 
-        from jaxinc.engine import snapshots
+        from jaxinc.train import snapshots
 
         snapshots.INTERVAL_SECONDS = faults.get("every", 1e9)
     if "update" in faults:

@@ -8,31 +8,27 @@ import pytest
 import shapes
 import toy
 
+from jaxinc.classify.network import Network
+from jaxinc.core.driver import learn_step
 from jaxinc.data.sources import open_dataset
-from jaxinc.detect import teaching
-from jaxinc.detect.methods import AFD
-from jaxinc.detect.model import Detector
-from jaxinc.detect.network import initial_backbone
-from jaxinc.engine import training
+from jaxinc.detect.learner import Learner, TaskData
+from jaxinc.detect.problem import DETECTION
+from jaxinc.train import TrainStep, step
 
 HOST = re.compile(r"callback|infeed|outfeed|stablehlo\.(send|recv)")
 
 
 @pytest.fixture
 def programs(monkeypatch):
-    """The text of each training step, as it is first called."""
-    texts, compiled = [], training.compiled_step.__wrapped__
+    """The text of each training step that is called. None is shared with another training."""
+    texts, update = [], TrainStep.__call__
 
-    def watched(objective):
-        step = compiled(objective)
+    def watched(self, *arguments):
+        texts.append(self.compiled.lower(*arguments).as_text())
+        return update(self, *arguments)
 
-        def first(*arguments):
-            texts.append(step.lower(*arguments).as_text())
-            return step(*arguments)
-
-        return first
-
-    monkeypatch.setattr(training, "compiled_step", watched)
+    monkeypatch.setattr(step, "_compile", step._compile.__wrapped__)
+    monkeypatch.setattr(TrainStep, "__call__", watched)
     return texts
 
 
@@ -42,7 +38,8 @@ def convolution_types(text):
 
 def assert_same_direction(start, first, second):
     assert {leaf.dtype.name for leaf in jax.tree.leaves(second)} == {"float32"}
-    a, b = (np.concatenate([(w[k] - start[k]).ravel() for k in start]) for w in (first, second))
+    names = [name for name in start if "running" not in name]
+    a, b = (np.concatenate([(w[k] - start[k]).ravel() for k in names]) for w in (first, second))
     assert 0 < np.linalg.norm(a - b) < 0.2 * np.linalg.norm(a)
 
 
@@ -59,23 +56,22 @@ def test_a_classifier_steps_in_bfloat16_as_in_float32(programs, monkeypatch):
     default = update()
     assert "bf16" not in programs[0] and convolution_types(programs[2]) == {"bf16"}
     assert not any(map(HOST.search, programs))
-    start = toy.initial_network(exact.settings).params
+    start = Network.create(exact.settings).backbone
     for model in asked, default:
-        assert_same_direction(start, exact.network.params, model.network.params)
+        assert_same_direction(start, exact.network.backbone, model.network.backbone)
 
 
 def test_a_detector_steps_in_bfloat16_with_float32_boxes(programs, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    settings = teaching.settings_for(AFD, shapes.SETTINGS, {"epochs": 1, "memory": 0})
-    model = Detector("afd", settings, *initial_backbone(settings))
+    given = shapes.settings(epochs=1, memory=0, scale=80)
+    settings = DETECTION.find_method("afd").make_settings(given)
     images = open_dataset(shapes.scenes(["red"], 4)).select(None)
-    material = teaching.Material("b", 80, images, ("red",))
-    first = teaching._prepared(model, material._replace(task="a"), 0)
-    model = Detector("afd", settings, model.fixed, model.body, (first,), steps=1)
-    after = teaching.teach(model, AFD, [material])
+    first, second = (TaskData(name, settings, images, ("red",), ("red",)) for name in "ab")
+    model = Learner(DETECTION.create("afd", settings), [first]).model  # with an untrained head
+    after, _ = learn_step(DETECTION, model, [second])
     (text,) = programs
     assert convolution_types(text) == {"bf16"} and not HOST.search(text)
     # The map is 5 cells wide, so only boxes, anchors and deltas have a last axis of 4.
     assert "x4xf32>" in text and "x4xbf16>" not in text
-    for name, array in after.body.items():
-        assert array.dtype == np.float32 and (array != model.body[name]).any()
+    for name, array in after.network.trained.items():
+        assert array.dtype == np.float32 and (array != model.network.trained[name]).any()

@@ -17,9 +17,11 @@ from toy import Killed, kill_at
 import jaxinc
 from jaxinc import UserError
 from jaxinc.classify import learner
-from jaxinc.engine import disk, stopping, store, training
+from jaxinc.store import disk
+from jaxinc.store.generations import Store
+from jaxinc.train import TrainStep, stopping
 
-TINY = [*toy.ARGUMENTS, "--method", "icarl-d"]
+TINY = [*toy.arguments("icarl-d"), "--method", "icarl-d"]
 COMMANDS = {
     "run": ["run", "../toy.yaml", "--data", "../all", "--out", "out", *TINY],
     "learn": ["learn", "out/model", "../all/train"],
@@ -36,7 +38,7 @@ def home(tmp_path_factory):
     toy.folder(home / "all/train", toy.COLOURS, 5)
     toy.folder(home / "all/test", toy.COLOURS, 2, seed=1)
     first = toy.folder(home / "first", ["red", "blue"], 5)
-    jaxinc.learn(home / "before", first, method="icarl-d", settings=toy.SETTINGS)
+    jaxinc.learn(home / "before", first, method="icarl-d", settings=toy.settings("icarl-d"))
     return home
 
 
@@ -95,7 +97,7 @@ def test_a_killed_command_leaves_a_whole_model_and_ends_as_if_unbroken(
     if kind == "learn":
         left = jaxinc.load(model)
         toy.assert_same(left, jaxinc.load(home / ("before", "learn/out/model")[left.steps - 1]))
-    elif kind == "run" and store.Store(model).exists():
+    elif kind == "run" and Store(model).exists():
         left = jaxinc.load(model)
         assert len(left.classes) == 2 * left.steps
     assert_ends_unbroken(home, f"kill-{seed}", kind, cli)
@@ -106,7 +108,7 @@ def test_a_signal_saves_the_update_that_it_came_in(home, unbroken, cli, monkeypa
     unbroken(kind)
     code, output = attempt(home, f"stop-{kind}", kind, update=[3, number])
     assert code == 128 + number and "the same command resumes" in output
-    updates = kill_at(monkeypatch, training.Schedule, "rate", None)
+    updates = kill_at(monkeypatch, TrainStep, "__call__", None)
     assert_ends_unbroken(home, f"stop-{kind}", kind, cli)
     # Two epochs of 10 images, and two of 10 and the 10 exemplars, in batches of 8.
     assert len(updates) == {"run": 4 + 6, "learn": 6}[kind] - 3
@@ -117,12 +119,12 @@ def test_a_second_ctrl_c_does_not_wait_and_a_programs_handler_stays():
     term = signal.signal(signal.SIGTERM, signal.SIG_IGN)
     try:
         reached = []
-        with pytest.raises(KeyboardInterrupt), stopping.deferred():
+        with pytest.raises(KeyboardInterrupt), stopping.defer_signals():
             assert signal.getsignal(signal.SIGTERM) == signal.SIG_IGN
             for count in 1, 2:
                 signal.raise_signal(signal.SIGINT)
                 reached.append(count)
-        assert reached == [1] and not stopping.requested()
+        assert reached == [1] and not stopping.pending_signal()
         assert signal.getsignal(signal.SIGINT) == signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, before)
@@ -131,7 +133,7 @@ def test_a_second_ctrl_c_does_not_wait_and_a_programs_handler_stays():
 
 def test_a_frozen_method_keeps_the_features_of_a_long_step(tmp_path, monkeypatch):
     def learn(name):
-        jaxinc.learn(tmp_path / name, toy.arrays(toy.COLOURS), settings=toy.SETTINGS)
+        jaxinc.learn(tmp_path / name, toy.arrays(toy.COLOURS), settings=toy.settings())
         return jaxinc.load(tmp_path / name)
 
     monkeypatch.setattr(learner, "_BLOCK", 6)
@@ -144,8 +146,8 @@ def test_a_frozen_method_keeps_the_features_of_a_long_step(tmp_path, monkeypatch
 
 def test_other_data_does_not_pick_up_an_interrupted_learn(home, tmp_path, monkeypatch):
     models = [shutil.copytree(home / "before", tmp_path / name) for name in "ab"]
-    monkeypatch.setattr("jaxinc.engine.snapshots.INTERVAL_SECONDS", 0)
-    kill_at(monkeypatch, training.Schedule, "rate", 3)
+    monkeypatch.setattr("jaxinc.train.snapshots.INTERVAL_SECONDS", 0)
+    kill_at(monkeypatch, TrainStep, "__call__", 3)
     with pytest.raises(Killed):
         jaxinc.learn(models[0], toy.arrays(["green"]))
     for model in models:
@@ -170,10 +172,10 @@ def test_a_disk_that_fills_during_the_save_leaves_the_old_model_whole(home, unbr
 
 
 @pytest.mark.parametrize("existing", [False, True])
-@pytest.mark.parametrize("doomed", ["manifest.json", "jaxinc-model.json"])
+@pytest.mark.parametrize("doomed", ["checksums.json", "manifest.json", "jaxinc-model.json"])
 def test_a_crash_while_saving_leaves_the_old_model(tmp_path, monkeypatch, existing, doomed):
     def learn(name):
-        return jaxinc.learn(tmp_path / "model", toy.arrays([name]), settings=toy.SETTINGS)
+        return jaxinc.learn(tmp_path / "model", toy.arrays([name]), settings=toy.settings())
 
     def write_json(path, value, write=disk.write_json):
         if path.name == doomed:
@@ -186,13 +188,14 @@ def test_a_crash_while_saving_leaves_the_old_model(tmp_path, monkeypatch, existi
         patch.setattr(disk, "write_json", write_json)
         learn("blue")
     assert learn("green").classes == ("red",) * existing + ("green",)
+    assert len(list(tmp_path.glob("model/jaxinc-generations/arrays/*"))) == 1 + existing
 
 
 def test_during_a_learn_writers_are_refused_and_readers_are_served(home, tmp_path, monkeypatch):
-    model, rate = shutil.copytree(home / "before", tmp_path / "model"), training.Schedule.rate
+    model, update = shutil.copytree(home / "before", tmp_path / "model"), TrainStep.__call__
     training_now, go_on = threading.Event(), threading.Event()
     monkeypatch.setattr(
-        training.Schedule, "rate", lambda *a: training_now.set() or (go_on.wait() and rate(*a))
+        TrainStep, "__call__", lambda *a: training_now.set() or (go_on.wait() and update(*a))
     )
     (writer := threading.Thread(target=jaxinc.learn, args=(model, home / "all"))).start()
     try:
@@ -201,6 +204,7 @@ def test_during_a_learn_writers_are_refused_and_readers_are_served(home, tmp_pat
             lambda: jaxinc.learn(model, toy.arrays(["other"])),
             lambda: jaxinc.rename(model, "red", "rouge"),
             lambda: jaxinc.undo(model),
+            lambda: jaxinc.redo(model),
         ):
             with pytest.raises(UserError, match="another process"):
                 change()
@@ -213,10 +217,10 @@ def test_during_a_learn_writers_are_refused_and_readers_are_served(home, tmp_pat
     assert counts <= {2, 4} and len(jaxinc.load(model).classes) == 4
 
 
-def test_a_stale_writer_is_refused_and_two_generations_are_kept(tmp_path):
-    folder, arrays = store.Store(tmp_path), {"x": np.ones(2)}
+def test_a_stale_writer_is_refused_and_only_the_generations_asked_for_are_kept(tmp_path):
+    folder, arrays = Store(tmp_path), {"group": {"x": np.ones(2)}}
     for parent in None, 1, 2:
-        folder.write({"parent": parent}, arrays, parent)
+        folder.write({"parent": parent}, arrays, parent, keep=1)
     with pytest.raises(UserError, match="another process"):
         folder.write({}, arrays, 2)
     assert sorted(p.name for p in tmp_path.glob("jaxinc-generations/[0-9]*")) == ["2", "3"]

@@ -63,7 +63,9 @@ def assert_includes(got, want, tolerance=1e-4):
 def assert_answers(model, recorded):
     """It predicts and describes itself as it did under the release that wrote it."""
     if recorded["inspect"]["kind"] == "classifier":
-        assert_includes(list(map(asdict, jaxinc.predict(model, "queries"))), recorded["predictions"])
+        assert_includes(
+            list(map(asdict, jaxinc.predict(model, "queries"))), recorded["predictions"]
+        )
     else:
         found = jaxinc.predict(model, "warm/test", min_score=0)
         for row, want in zip(found, recorded["predictions"], strict=True):
@@ -224,11 +226,16 @@ def test_a_detector_of_format_1_exports(boxes, tmp_path):
 
     session, facts = deployed.exported("afd", tmp_path, min_score=0.3)
     for row in boxes["afd"]["predictions"]:
-        want = [one for one in row["detections"] if one["score"] >= 0.3]
-        found, scores, slots, *_ = session.run(None, {"image": np.array(PIL.Image.open(row["image"]))})
-        assert want and [facts["classes"][slot] for slot in slots] == [o["label"] for o in want]
-        np.testing.assert_allclose(scores, [one["score"] for one in want], atol=0.02)
-        np.testing.assert_allclose(found, [one["box"] for one in want], atol=0.5)
+        image = np.array(PIL.Image.open(row["image"]))
+        corners, scores, slots, tasks = session.run(None, {"image": image})
+        names = [
+            (facts["tasks"][t], facts["classes"][c]) for t, c in zip(tasks, slots, strict=True)
+        ]
+        want = [one for one in row["detections"] if one["score"] >= 0.32]  # clear of the cut
+        assert want and len(want) <= len(names) <= len(row["detections"])
+        for one in want:  # scores that all but tie may swap places
+            close = (abs(corners - one["box"]).max(1) < 0.5) & (abs(scores - one["score"]) < 0.005)
+            assert (one["task"], one["label"]) in [names[k] for k in np.flatnonzero(close)]
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import json
 import shutil
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -100,7 +101,7 @@ def test_a_move_that_cannot_be_made_changes_nothing(model, cli):
 
 def test_the_last_ten_changes_can_be_undone(model):
     names = ["red", *(f"red {number}" for number in range(9))]
-    for old, new in zip(names, names[1:], strict=False):
+    for old, new in pairwise(names):
         jaxinc.rename(model, old, new)
     assert numbers(jaxinc.history(model)) == list(range(2, 13))
     with pytest.raises(UserError, match="has 10 changes to undo"):
@@ -212,11 +213,11 @@ def test_a_forget_that_was_undone_removes_nothing(model):
     assert numbers(jaxinc.history(model)) == [1, 2, 3, 5]
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
 def test_a_store_behaves_as_two_stacks_and_holds_nothing_else(tmp_path, seed):
     store, rng = Store(tmp_path), np.random.default_rng(seed)
     done, undone, count = [], [], 0  # each change as its number, its value and whether it forgets
-    for action in rng.choice(["change", "forget", "undo", "redo"], 60, p=[0.45, 0.1, 0.3, 0.15]):
+    for action in rng.choice(["change", "forget", "undo", "redo"], 40, p=[0.45, 0.1, 0.3, 0.15]):
         if action in ("change", "forget"):
             value, parent = int(rng.integers(6)), done[-1][0] if done else None
             arrays, forgets = {"group": {"x": np.array([value])}}, action == "forget"

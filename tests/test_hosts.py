@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -18,14 +19,15 @@ import toy
 
 import jaxinc
 from jaxinc import UserError
-from jaxinc.classify import learner, network
+from jaxinc.classify import batches as classifier_batches
+from jaxinc.classify import network
 from jaxinc.detect import batches, inference
-from jaxinc.engine import cluster, training
-from jaxinc.engine.cluster import Place
+from jaxinc.train import TrainStep, cluster
+from jaxinc.train.cluster import ProcessInfo
 
 STREAM = {"stream.steps": [["red", "blue"], ["green"]], "epochs": 1, "batch_size": 9}
 TASKS = ("warm", ["red", "yellow"], 3), ("cool", ["blue", "green"], 7)
-BOXES = shapes.SETTINGS | {"epochs": 1, "batch_size": 3, "warmup": 0, "memory": 2}
+BOXES = shapes.settings(epochs=1, batch_size=3, warmup=0, memory=2)
 
 
 def listening():
@@ -57,26 +59,25 @@ def play(coordinator=None, number=None):
     )
     Path("empty.yaml").write_text("{}")
     facts = {
-        "batches": counted(learner, "decode"),
+        "batches": counted(classifier_batches, "decode"),
         "scored": counted(network, "decode"),
-        "canvases": counted(batches, "paint"),
-        "detected": counted(inference, "paint"),
+        "canvases": counted(batches, "resize_and_pad"),
+        "detected": counted(inference, "resize_and_pad"),
     }
     train = toy.arrays(["red", "blue"], 3), toy.arrays(["green"], 13)
     data = {"train": (np.concatenate([p[0] for p in train]), train[0][1] + train[1][1])}
     data["test"] = toy.arrays(["red", "blue", "green"], 4, seed=1)
-    settings = toy.SETTINGS | STREAM | {"augment": "icarl"}
-    facts["icarl"] = jaxinc.run(
-        "empty.yaml", data, "icarl", method="icarl-d", settings=settings, **place
-    )
+    settings = toy.settings("icarl-d", augment="icarl") | STREAM
+    run = partial(jaxinc.run, "empty.yaml", data, **place)
+    facts["icarl"] = run("icarl", method="icarl-d", settings=settings)
 
     tasks = [shapes.folder(name, names, count) for name, names, count in TASKS]
     facts["afd"] = jaxinc.run("empty.yaml", tasks, "afd", method="afd", settings=BOXES, **place)
     if number:
         with pytest.raises(UserError, match="the processes differ"):
-            jaxinc.run("empty.yaml", data, "no", settings=settings | {"seed": number}, **place)
+            run("no", method="icarl-d", settings=settings | {"seed": number})
         with pytest.raises(UserError, match="holds a run with method=icarl-d"):
-            jaxinc.run("empty.yaml", data, "icarl", settings=settings, **place)
+            run("icarl", method="icarl-nd", settings=settings)
     facts |= {"listening": listening(), "devices": jax.device_count()}
     Path("facts.json").write_text(json.dumps(facts))
 
@@ -97,24 +98,29 @@ def facts(home):
     return [json.loads((home / name / "facts.json").read_bytes()) for name in ("0", "1", "alone")]
 
 
+def weights(classifier):
+    return classifier.network.backbone, classifier.network.head
+
+
 def assert_close(one, other):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), one, other)
 
 
 def test_icarl_on_two_hosts_has_the_weights_and_the_memory_of_one_device(home):
     four, one = (jaxinc.load(home / name / "icarl/model") for name in ("0", "alone"))
-    assert_close(four.network, one.network)
-    assert abs(one.network.head - toy.initial_network(one.settings).head).max() > 1e-2
+    assert_close(weights(four), weights(one))
+    start, trained = network.Network.create(one.settings).backbone, one.network.backbone
+    assert abs(trained["conv1.weight"] - start["conv1.weight"]).max() > 1e-3
     kept = [{name: [i.digest for i in m.memory[name]] for name in m.classes} for m in (four, one)]
     assert kept[0] == kept[1] and sum(map(len, kept[0].values())) == 3 + 3 + 4
 
 
 def test_afd_on_two_hosts_has_the_weights_and_the_memory_of_one_device(home):
     four, one = (jaxinc.load(home / name / "afd/model") for name in ("0", "alone"))
-    assert_close(*((model.body, [task.head for task in model.tasks]) for model in (four, one)))
+    assert_close(*((m.network.trained, [task.head for task in m.tasks]) for m in (four, one)))
     jaxinc.undo(home / "alone/afd/model")
-    before = jaxinc.load(home / "alone/afd/model").body
-    assert max(abs(one.body[name] - before[name]).max() for name in before) > 1e-3
+    before = jaxinc.load(home / "alone/afd/model").network.trained
+    assert max(abs(one.network.trained[name] - before[name]).max() for name in before) > 1e-3
     kept = [[e.boxed.image.digest for t in m.tasks for e in t.exemplars] for m in (four, one)]
     assert kept[0] == kept[1] and len(kept[0]) == 4
 
@@ -143,7 +149,8 @@ def pair(tmp_path, **faults):
     """Of which the second gets the fault."""
     toy.folder(tmp_path / "data", toy.COLOURS)
     (tmp_path / "toy.yaml").write_text("stream: {per_step: 4}")
-    command = ["run", "toy.yaml", "--data=data", "--method=icarl-nd", *toy.ARGUMENTS, "epochs=6"]
+    command = ["run", "toy.yaml", "--data=data", "--method=icarl-nd"]
+    command += toy.arguments("icarl-nd", epochs=6)
     place = [*command, "--out=out", f"--coordinator={launch.free_address()}", "--processes=2"]
     first = launch.start(*place, "--process-id=0", cwd=tmp_path)
     second = launch.start(*place, "--process-id=1", cwd=tmp_path, **faults)
@@ -155,10 +162,10 @@ def test_a_signal_to_one_stops_both_and_fewer_devices_resume(tmp_path, cli, monk
     for code, output in outcomes:
         assert code == 128 + signal.SIGTERM and "saved at epoch 2, update 2" in output, output
     cli(*command, "--out=unbroken")
-    updates = toy.kill_at(monkeypatch, training.Schedule, "rate", None)
+    updates = toy.kill_at(monkeypatch, TrainStep, "__call__", None)
     cli(*command, "--out=out")
     assert len(updates) == 6 * 3 - 5
-    assert_close(*(jaxinc.load(f"{out}/model").network for out in ("out", "unbroken")))
+    assert_close(*(weights(jaxinc.load(f"{out}/model")) for out in ("out", "unbroken")))
 
 
 def test_when_one_dies_the_other_ends_with_an_error(tmp_path):
@@ -178,13 +185,17 @@ SLURM = {
 @pytest.mark.parametrize(
     ("asked", "environment", "want"),
     [
-        (Place(), {}, None),
-        (Place(), {"SLURM_NTASKS": "4", "SLURM_PROCID": "0"}, None),  # a batch script, no srun
-        (Place(), {"TPU_WORKER_HOSTNAMES": "localhost", "TPU_WORKER_ID": "0"}, None),
-        (Place(), SLURM | {"SLURM_STEP_NODELIST": "n[07-08,11]x,m"}, ("n07x:61458", 3, 2)),
-        (Place("a:1"), SLURM | {"SLURM_STEP_NODELIST": "n1,n2"}, ("a:1", 3, 2)),
-        (Place(processes=1), SLURM | {"SLURM_STEP_NODELIST": "n"}, None),
-        (Place(), {"TPU_WORKER_HOSTNAMES": "a,b", "TPU_WORKER_ID": "1"}, ("a:8476", 2, 1)),
+        (ProcessInfo(), {}, None),
+        (
+            ProcessInfo(),
+            {"SLURM_NTASKS": "4", "SLURM_PROCID": "0"},
+            None,
+        ),  # a batch script, no srun
+        (ProcessInfo(), {"TPU_WORKER_HOSTNAMES": "localhost", "TPU_WORKER_ID": "0"}, None),
+        (ProcessInfo(), SLURM | {"SLURM_STEP_NODELIST": "n[07-08,11]x,m"}, ("n07x:61458", 3, 2)),
+        (ProcessInfo("a:1"), SLURM | {"SLURM_STEP_NODELIST": "n1,n2"}, ("a:1", 3, 2)),
+        (ProcessInfo(processes=1), SLURM | {"SLURM_STEP_NODELIST": "n"}, None),
+        (ProcessInfo(), {"TPU_WORKER_HOSTNAMES": "a,b", "TPU_WORKER_ID": "1"}, ("a:8476", 2, 1)),
     ],
 )
 def test_launchers_are_read_from_the_environment_alone(asked, environment, want):

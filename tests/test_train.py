@@ -43,15 +43,16 @@ class Chain(nnx.Module):
 
 
 class Noisy(nnx.Module):
-    """Flax's own layers with state."""
+    """Flax's own layers with state, and an array of no elements."""
 
     def __init__(self):
         rngs = nnx.Rngs(0)
         self.norm = nnx.BatchNorm(3, momentum=0.5, rngs=rngs)
         self.dropout, self.head = nnx.Dropout(0.5, rngs=rngs), nnx.Linear(3, 2, rngs=rngs)
+        self.empty = nnx.Param(jnp.zeros((0, 2)))
 
     def __call__(self, x):
-        return self.head(self.dropout(self.norm(x)))
+        return self.head(self.dropout(self.norm(x))) + self.empty[...].sum()
 
 
 def squared_error(module, batch):
@@ -234,7 +235,9 @@ def test_any_optimiser_does_what_it_does_in_a_plain_loop(optimizer):
     state, update = optimizer.init(want), jax.jit(optimizer.update)
     for _ in range(2):
         output = (x @ want["backbone.kernel"] + want["backbone.bias"]) @ want["head.kernel"]
-        changes, state = update(gradients(want, x, y), state, want, value=np.mean((output - y) ** 2))
+        changes, state = update(
+            gradients(want, x, y), state, want, value=np.mean((output - y) ** 2)
+        )
         want = {name: want[name] + np.asarray(changes[name]) for name in want}
     assert_close(values(module), want)
 
@@ -345,12 +348,14 @@ def test_other_rates_and_lengths_share_one_program():
 
 
 @pytest.mark.parametrize("method", ["icarl-d", "e2eil-d"])
-def test_a_stream_of_40_classes_compiles_its_step_at_most_3_times(method, caplog):
+def test_a_stream_of_40_classes_compiles_its_step_twice(method, caplog):
     steps = [toy.examples([f"class {i}"], 2 + i % 5) for i in range(40)]
-    with jax.log_compiles():  # no other test has this batch size, so none has compiled it
-        toy.taught(method, *steps, memory=40, epochs=1, batch_size=22)
+    jaxinc.train.step._compile.cache_clear()
+    with jax.log_compiles():
+        toy.taught(method, *steps, memory=40, epochs=1)
     compiled = [message for message in caplog.messages if message.startswith("Compiling")]
-    assert 1 <= sum("(step)" in message for message in compiled) <= 3
+    # Only the training step takes random keys. It is compiled without a teacher, and with one.
+    assert sum("uint32[" in message for message in compiled) == 2
     assert len(compiled) < 15  # and nothing else compiles for each class
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 
@@ -25,9 +26,20 @@ class ShardedBatch(NamedTuple):
     valid: Any  # bool [devices, rows each]: which rows are not padding. None if all are
 
 
+def _pmap(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """All programs share one axis name, or the result of one would compile the next anew."""
+
+    def mapped(*arguments: Any) -> Any:
+        # XLA's compiler crashes on several CPU devices if a program reads an empty input.
+        filled = jax.tree.map(lambda x: x if x.size else jnp.zeros(x.shape, x.dtype), arguments)
+        return function(*filled)
+
+    return jax.pmap(mapped, AXIS, **options)
+
+
 def map_batches(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """Compile `function(replicated, batch)`, whose result has a row for each row of the batch."""
-    return jax.pmap(function, AXIS, in_axes=(None, 0))
+    return _pmap(function, in_axes=(None, 0))
 
 
 def map_updates(function: Callable[[Any, Any, Any], Any]) -> Callable[[Any, Any, Any], Any]:
@@ -35,11 +47,11 @@ def map_updates(function: Callable[[Any, Any, Any], Any]) -> Callable[[Any, Any,
 
     Its result must be the same on every device; pmap does not check that.
     """
-    return jax.pmap(function, AXIS, in_axes=(None, 0, None), out_axes=None, donate_argnums=0)
+    return _pmap(function, in_axes=(None, 0, None), out_axes=None, donate_argnums=0)
 
 
-_replicate = jax.pmap(lambda tree, _: tree, in_axes=(None, 0), out_axes=None)
-_max = jax.pmap(lambda number: jax.lax.pmax(number, AXIS), AXIS, out_axes=None)
+_replicate = _pmap(lambda tree, _: tree, in_axes=(None, 0), out_axes=None)
+_max = _pmap(lambda number: jax.lax.pmax(number, AXIS), out_axes=None)
 
 
 def replicate(tree: T) -> T:
