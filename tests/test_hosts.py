@@ -21,7 +21,7 @@ import jaxinc
 from jaxinc import UserError
 from jaxinc.classify import batches as classifier_batches
 from jaxinc.classify import network
-from jaxinc.detect import batches, inference
+from jaxinc.detect import batches, illustrations, inference
 from jaxinc.train import TrainStep, cluster
 from jaxinc.train.cluster import ProcessInfo
 
@@ -62,6 +62,7 @@ def play(coordinator=None, number=None):
         "batches": counted(classifier_batches, "decode"),
         "scored": counted(network, "decode"),
         "canvases": counted(batches, "resize_and_pad"),
+        "drawn": counted(illustrations, "make_batch"),
         "detected": counted(inference, "resize_and_pad"),
     }
     train = toy.arrays(["red", "blue"], 3), toy.arrays(["green"], 13)
@@ -130,6 +131,8 @@ def test_each_host_reads_its_share_and_only_the_first_writes(home):
     assert [one["devices"] for one in (first, second, alone)] == [4, 4, 1]
     assert alone["batches"] == [6, 9, 9, 1]
     assert (first["batches"], second["batches"]) == ([6, 6, 6, 1], [0, 3, 3, 0])
+    for one in first, second, alone:  # every host reads the few images of a report's pictures
+        one["canvases"].append(-sum(one["drawn"]))
     for work in "scored", "canvases", "detected":
         shares = sum(first[work]), sum(second[work])
         assert min(shares) > 0 and sum(shares) == sum(alone[work]), work
