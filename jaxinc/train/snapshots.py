@@ -40,7 +40,7 @@ def _read(store: Store) -> Generation:
 
 
 def _is_key(leaf: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key))
+    return jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _pack(state: object) -> dict[str, Any]:
