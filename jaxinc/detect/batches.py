@@ -14,12 +14,14 @@ from jaxinc.detect.canvas import (
     choose_canvas,
     group_by_canvas,
     resize_and_pad,
+    scale_size,
     share_canvases,
 )
 from jaxinc.detect.matching import IGNORED, Targets
 from jaxinc.detect.ops.boxes import STRIDE
 from jaxinc.detect.task import TrainingImage
 from jaxinc.detect.views import Batch
+from jaxinc.errors import UserError
 from jaxinc.train import parallel
 from jaxinc.train.parallel import ShardedBatch
 
@@ -129,14 +131,25 @@ def make_batch(
 
     Returns:
         A `Batch` of NumPy arrays, each with a row for every image.
+
+    Raises:
+        UserError: If there is no image, or one does not fit `canvas` or `capacity`.
     """
+    if not images:
+        raise UserError("a batch needs an image: pass at least one")
     records = [TrainingImage(image.filter_classes(classes), tuple(classes)) for image in images]
     canvases = share_canvases([choose_canvas(one.image.size, scale, stride) for one in images], 1)
-    capacity = capacity or box_capacity(images)
+    canvas, capacity = canvas or canvases[0], capacity or box_capacity(images)
+    for boxed in (record.boxed for record in records):
+        name, (width, height) = boxed.image.name, scale_size(boxed.image.size, scale)
+        if width > canvas[0] or height > canvas[1]:
+            raise UserError(f"{name} is {width} × {height} at this scale: pass a larger canvas")
+        if len(boxed.boxes) > capacity:
+            raise UserError(f"{name} has {len(boxed.boxes)} boxes: pass a larger capacity")
     dataset = TaskDataset(
         records, classes, scale, group_by_canvas(canvases), capacity, 1 + len(classes), {}
     )
     draws = rng or np.random.default_rng(0)
     flips = (rng is not None) & (draws.random(len(images)) < 0.5)
     keys = draws.integers(1 << 32, size=(len(images), 2), dtype=np.uint32)
-    return dataset.read(canvas or canvases[0], range(len(images)), flips.tolist(), keys)
+    return dataset.read(canvas, range(len(images)), flips.tolist(), keys)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from flax import nnx
 
 from jaxinc.core import learner as base
@@ -18,6 +19,7 @@ from jaxinc.detect.model import DetectorModel
 from jaxinc.detect.objective import NEW, OLD, TEACHER, DetectorObjective, Teacher
 from jaxinc.detect.settings import Settings
 from jaxinc.detect.task import CODEC, Task, TrainingImage
+from jaxinc.errors import UserError
 from jaxinc.metrics.precision import overlaps
 from jaxinc.nn.state import add_prefix, freeze, get_arrays
 from jaxinc.utils.progress import log
@@ -63,6 +65,7 @@ class Learner(base.Learner[DetectorModel]):
         self.settings = data[0].settings
         for one in data:
             self.model = self.model.with_task(self._prepare_task(one))
+        self._untrained = self.model.tasks  # the teacher's heads, however often a method fits
 
     def _prepare_task(self, data: TaskData) -> Task:
         """The task, new or known, with a slot for each of the data's classes."""
@@ -70,9 +73,11 @@ class Learner(base.Learner[DetectorModel]):
         rngs = self.settings.make_rngs("head", self.step, data.task)
         if data.task in self.model.names:
             task = self.model.task(data.task)
-            module.add_classes(
-                [c for c in data.classes if c not in task.classes], task.name, rngs=rngs
-            )
+            added = [name for name in data.classes if name not in task.classes]
+            module.add_classes(added, task.name, rngs=rngs)
+            # One of them may have been forgotten, and its old images must not pass for learned.
+            fresh = {name: f"{name}\0{self.step}" for name in added}
+            task = replace(task, first_names={**task.first_names, **fresh})
         else:
             task = Task(data.task, data.settings, head={})
             module.add_task(task.name, data.classes, rngs=rngs)
@@ -115,6 +120,15 @@ class Learner(base.Learner[DetectorModel]):
         classes = (*data.labelled, *(task.classes if task else ()))
         return [TrainingImage(boxed, classes, self.step) for boxed in images]
 
+    def _make_teacher(self, loader: Loader, state: list[Any]) -> Teacher:
+        slots = {task.name: 1 + len(task.classes) for task in self.before.tasks}
+        return Teacher(
+            params=add_prefix(self.before.network.trained, "backbone."),
+            heads=loader.stack_heads(TEACHER, self._untrained),
+            state=state,
+            slots=np.int32([slots.get(self.model.names[k], 0) for k in loader.stacks[TEACHER]]),
+        )
+
     def fit(self, method: Any) -> None:
         """Train on equation 2, with `method.distil` as its last term and a fresh optimiser."""
         model, settings, network = self.model, self.settings, self.model.network
@@ -137,13 +151,12 @@ class Learner(base.Learner[DetectorModel]):
         )
         state = collect_state(method, CODEC, (base.Learner, *self.transient)) if teachers else {}
         static, arrays = TracedState.split(state)
-        params = add_prefix(self.before.network.trained, "backbone.")
         own_settings = settings if teachers and method.reads_own_settings() else None
         self._train(
             module,
             DetectorObjective(settings.step_settings(), type(method), own_settings, static),
             loader.epoch,
-            Teacher(params, loader.stack_heads(TEACHER), arrays) if teachers else None,
+            self._make_teacher(loader, arrays) if teachers else None,
             lr=settings.lr,
             epochs=settings.count_epochs(loader.updates),
             updates_per_epoch=loader.updates,
@@ -185,6 +198,13 @@ class Learner(base.Learner[DetectorModel]):
         for task in self.model.tasks:
             kept = tuple(updated.get(one, one) for one in task.exemplars)
             self.model = self.model.with_task(replace(task, exemplars=kept))
+        for name in arrays:
+            shapes = {np.shape(one.extras[name]) for one in self.exemplars if name in one.extras}
+            if len(shapes) > 1:
+                raise UserError(
+                    f"the exemplars' {name} has the shapes {min(shapes)} and {max(shapes)}: "
+                    "pad it to one shape for all tasks"
+                )
 
     def run(self, method: Any) -> DetectorModel:
         method.learn(self)

@@ -88,9 +88,15 @@ class Loader:
         """The first stack that holds a task's head, and its place there."""
         return next((key, own.index(task)) for key, own in self.stacks.items() if task in own)
 
-    def stack_heads(self, stack: int) -> Arrays:
-        """Return the arrays of a stack's heads, padded to one width and stacked on a new axis."""
-        heads = [resize_slots(self._tasks[k].head, self._slots[stack]) for k in self.stacks[stack]]
+    def stack_heads(self, stack: int, tasks: Sequence[Task] = ()) -> Arrays:
+        """Return the arrays of a stack's heads, padded to one width and stacked on a new axis.
+
+        Args:
+            stack: Which one.
+            tasks: Another version of the tasks, to take the heads from.
+        """
+        tasks = tasks or self._tasks
+        heads = [resize_slots(tasks[k].head, self._slots[stack]) for k in self.stacks[stack]]
         return {name: np.stack([head[name] for head in heads]) for name in heads[0]}
 
     def unstack_heads(self, stack: int, arrays: Arrays) -> dict[int, Arrays]:

@@ -84,8 +84,10 @@ class DetectorModel(Model):
         return inference.predict(self.network, open_images(images), self.tasks, min_score)
 
     def task(self, name: str) -> Task:
-        """Return the task called `name`."""
-        return self.tasks[find_name(self.names, class_name(name), "task")]
+        """Return the task that is called `name`, or else that once was."""
+        if (name := class_name(name)) not in self.names:
+            name = self.former_names.get(name, name)
+        return self.tasks[find_name(self.names, name, "task")]
 
     def only(self, task: str | None) -> Self:
         """Return it with just that task, if one is named."""

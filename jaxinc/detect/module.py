@@ -188,7 +188,8 @@ class FasterRCNN(nnx.Module):
     def add_classes(self, names: Sequence[str], task: str | None = None, *, rngs: nnx.Rngs) -> None:
         """Append a slot for each of `names` to a task's head, by default the last, in place."""
         index = self._find(task)
-        self._update(index, classes=require_distinct([*self.task_info[index].classes, *names]))
+        classes = *self.task_info[index].classes, *require_distinct(names)
+        self._update(index, classes=require_distinct(classes))
         if names:
             self.heads[index].add_slots(len(names), rngs=rngs)
 

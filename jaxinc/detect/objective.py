@@ -50,6 +50,7 @@ class Teacher(NamedTuple):
     params: Arrays  # the backbone's
     heads: Arrays  # stacked
     state: list[Any]  # the arrays of a `TracedState`
+    slots: Any  # int, for each head: the background, and the classes that it had learned
 
 
 def _select(stack: TaskHead, indices: Array) -> TaskHead:
@@ -101,7 +102,10 @@ class DetectorObjective:
             student=student,
             rehearsed=replace(student, head=_select(stacks[role.rehearsed_stack], rows.rehearsed)),
             teacher=replace(
-                student, head=_select(stacks[TEACHER], rows.teacher), features=features
+                student,
+                head=_select(stacks[TEACHER], rows.teacher),
+                features=features,
+                learned_slots=teacher.slots[rows.teacher[0]],
             ),
             part=rows.batch,
             params={k: v for k, v in get_arrays(module, nnx.Param).items() if k in teacher.params},

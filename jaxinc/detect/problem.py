@@ -1,7 +1,7 @@
 """Detection, as the driver sees it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -55,9 +55,10 @@ class Detection(Problem[DetectorModel, Sequence[TaskData]]):
         known = model.task(name) if name in model.names else None
         images, labelled = deduplicate(request.records), _labelled_classes(dataset, request)
         if known:
-            names = note_renames(_match_classes(known, labelled, images))
+            names = note_renames(_match_classes(known, labelled, [images]))
             images = [boxed.rename_classes(names) for boxed in images]
-            labelled = tuple(names.get(label, label) for label in labelled)
+            # Data that names no class at all is of backgrounds, and teaches against false alarms.
+            labelled = tuple(names.get(label, label) for label in labelled) or known.classes
         new = [boxed for boxed in images if not (known and known.knows(boxed))]
         if known and settings.scale != known.scale:
             raise UserError(f"{name} keeps scale={known.scale}: drop scale=, or start another task")
@@ -121,7 +122,7 @@ class Detection(Problem[DetectorModel, Sequence[TaskData]]):
         truths = dataset.select(split, "test", "validation")
         found = box_classes(truths)
         chosen = _choose_task(model, found, dataset.name) if task is None else model.task(task)
-        names = note_renames(_match_classes(chosen, found, truths))
+        names = note_renames(_match_classes(chosen, found, dataset.splits.values()))
         truths = [boxed.rename_classes(names) for boxed in truths]
         counts = Counter(label for boxed in truths for label in boxed.objects)
         if not set(counts) & set(chosen.classes):
@@ -189,9 +190,15 @@ def _labelled_classes(dataset: BoxedDataset, request: Request) -> tuple[str, ...
     return classes
 
 
-def _match_classes(task: Task, given: Sequence[str], images: Sequence[BoxedImage]) -> FormerNames:
+def _match_classes(
+    task: Task, given: Sequence[str], splits: Collection[Sequence[BoxedImage]]
+) -> FormerNames:
+    """The present names of `given`. The `splits` are read only to settle a name that was reused."""
+
     def count_known(names: FormerNames) -> int:
-        return sum(task.knows(boxed.rename_classes(names)) for boxed in images)
+        if len({names.get(name, name) for name in given}) < len(set(given)):
+            return -1  # it would make one class of two
+        return sum(task.knows(boxed.rename_classes(names)) for split in splits for boxed in split)
 
     return match_names(given, task.former_names, task.classes, count_known)
 

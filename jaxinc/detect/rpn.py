@@ -19,6 +19,11 @@ class Proposals(NamedTuple):
     boxes: Array
     valid: Array
 
+    @property
+    def real(self) -> Array:
+        """`valid`, under the name that methods written for version 0.1 use."""
+        return self.valid
+
 
 def smooth_l1(errors: Array, knee: float) -> Array:
     """Sum the smooth-L1 loss of `errors` [..., 4], which is quadratic within `knee`: [...]."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 import jax
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from jaxinc.core import settings as base
 from jaxinc.metrics.precision import APKind
@@ -14,6 +14,7 @@ from jaxinc.utils.config import Config
 
 ANCHORS = 24.0, 48.0, 96.0, 192.0
 
+_Side = Annotated[float, Field(gt=0, le=100_000)]  # far larger ones overflow as areas
 _NMS_BYTES = 4 * 256  # for each box that NMS keeps: its IoUs with a block of candidates
 _REGION_BYTES = 4 * 7 * 7 * 64  # for each region that the head reads, on a narrow map
 
@@ -68,7 +69,7 @@ class Settings(StepSettings, base.Settings):
 
     fixed = (*base.Settings.fixed, "anchors")
 
-    anchors: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = Field(
+    anchors: Annotated[tuple[_Side, ...], Field(min_length=1)] = Field(
         default=ANCHORS,
         description="The anchors' sides in scaled pixels, each at ratios of ½, 1 and 2.",
     )

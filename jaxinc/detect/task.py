@@ -75,7 +75,7 @@ class Task:
         seen: The hash of each learned image's boxes, by the image's digest.
         exemplars: Copies of some of its images, at its scale.
         former_names: What its classes were called before they were renamed.
-        first_names: For each renamed class, the name under which `seen` hashes its boxes.
+        first_names: The name under which `seen` hashes a class's boxes, if it is not its own.
     """
 
     name: str

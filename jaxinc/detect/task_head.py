@@ -14,7 +14,9 @@ from jaxinc.nn.norm import freeze_batch_norm
 from jaxinc.nn.resnet import ResNet
 from jaxinc.nn.state import Arrays, unfreeze
 
-PADDING = -1e9  # the logit of a slot that only pads a head to the width of others
+# The logit of a slot that only pads a head to the width of others. Its softmax is exactly 0, and
+# it is small enough that a loss which averages a region's logits does not round the others away.
+PADDING = -1e4
 _OUTPUTS = {"scores": (1, 0.01), "deltas": (4, 0.001)}  # columns for each slot, and their deviation
 
 

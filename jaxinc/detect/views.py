@@ -50,6 +50,7 @@ class DetectorOutputs:
         sizes: [n, 2], each image's width and height.
         anchor_sides: In pixels.
         settings: Of the proposals and the losses in training.
+        learned_slots: For a teacher, how many of its slots had been learned before this step.
     """
 
     head: TaskHead
@@ -57,6 +58,7 @@ class DetectorOutputs:
     sizes: Array
     anchor_sides: tuple[float, ...]
     settings: StepSettings
+    learned_slots: Array | None = None
 
     @cached_property
     def map(self) -> Array:
@@ -78,8 +80,14 @@ class DetectorOutputs:
 
     @property
     def slots(self) -> Array:
-        """bool [slots]: the head's columns that are not padding. Several heads share one width."""
-        return self.head.scores.bias[...] > PADDING / 2
+        """bool [slots]: the head's columns that mean something.
+
+        The others pad several heads to one width, or are a teacher's for classes that are new.
+        """
+        bias = self.head.scores.bias[...]
+        if self.learned_slots is None:
+            return bias > PADDING / 2
+        return jnp.arange(len(bias)) < self.learned_slots
 
     @cached_property
     def rpn(self) -> tuple[Array, Array]:
