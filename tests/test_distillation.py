@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxinc.detect import distillation
+from jaxinc.detect import distillation, losses
 from jaxinc.detect.matching import IGNORED, Targets
 from jaxinc.detect.rpn import Proposals
 from jaxinc.metrics.precision import overlaps
@@ -28,7 +28,7 @@ def squares(features):
     return (features**2).sum(1)
 
 
-LOSSES = {  # ours on padded maps, and the equation on the real cells alone
+LOSSES = {  # ours on padded maps, and the equation on the valid cells alone
     "bottom-up": (distillation.bottom_up, lambda s, t: equation_3(s, t, squares(s), squares(t))),
     "top-down": (
         lambda s, t, cells: distillation.attended(s, t, OURS, OURS, cells),
@@ -43,7 +43,7 @@ LOSSES = {  # ours on padded maps, and the equation on the real cells alone
 
 
 @pytest.mark.parametrize("name", LOSSES)
-def test_a_loss_is_its_equation_on_the_real_cells(name):
+def test_a_loss_is_its_equation_on_the_valid_cells(name):
     loss, equation = LOSSES[name]
     run = jax.jit(jax.value_and_grad(loss))
     value, gradient = jax.device_get(run(STUDENT, TEACHER, CELLS))
@@ -79,6 +79,23 @@ def test_lwf_is_shmelkovs_loss():
     errors = abs(deltas - old)[:4, 1:]
     want = np.square(centred[0] - centred[1]).mean()
     want += np.where(errors < 1, errors**2 / 2, errors - 0.5).sum(2).mean()
-    run = partial(jax.jit(distillation.outputs), real=np.arange(6) < 4)
+    run = partial(jax.jit(distillation.outputs), valid=np.arange(6) < 4)
     close(run((logits, deltas), (taught, old)), want)
     close(run((logits, deltas), (logits, deltas)), 0)
+
+    def widen(array):
+        return np.concatenate([array, RNG.normal(size=array.shape)], 1)
+
+    wide = jax.tree.map(widen, ((logits, deltas), (taught, old)))
+    close(run(*wide, slots=np.arange(6) < 3), want)
+
+
+def test_afd_adds_both_terms_and_its_weight_cancels_the_size_of_the_features():
+    s, t = STUDENT[CELLS], TEACHER[CELLS]
+    bottom_up = equation_3(s, t, squares(s), squares(t))
+    batch = STUDENT[None], TEACHER[None], OURS[None], CELLS[None]
+    close(jax.jit(losses.afd_loss)(*batch), bottom_up + equation_3(s, t, OURS[CELLS], OURS[CELLS]))
+    own = jax.jit(losses.afd_loss)(*batch, THEIRS[None])
+    close(own, bottom_up + equation_3(s, t, OURS[CELLS], THEIRS[CELLS]))
+    weights = jax.jit(losses.distillation_weight)(np.stack([TEACHER, 30 * TEACHER]), CELLS[None])
+    close(weights, 1.5 / squares(t).mean() / np.array([1, 900]))

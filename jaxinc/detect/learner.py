@@ -151,10 +151,11 @@ class Learner(base.Learner[DetectorModel]):
         )
         state = collect_state(method, CODEC, (base.Learner, *self.transient)) if teachers else {}
         static, arrays = TracedState.split(state)
-        own_settings = settings if teachers and method.reads_own_settings() else None
+        own = settings if teachers and method.reads_own_settings() else None
+        recipe = type(method) if teachers else None
         self._train(
             module,
-            DetectorObjective(settings.step_settings(), type(method), own_settings, static),
+            DetectorObjective(settings.step_settings(), recipe, own, static),
             loader.epoch,
             self._make_teacher(loader, arrays) if teachers else None,
             lr=settings.lr,

@@ -62,7 +62,7 @@ class DetectorObjective:
     """A loss function for `jaxinc.train.fit`. Equal ones share a compiled step."""
 
     settings: StepSettings
-    method: type[Any]
+    method: type[Any] | None  # None without a teacher, so that all methods are equal
     method_settings: Settings | None  # None if it reads only `settings`, so that more are equal
     state: TracedState
 
@@ -111,6 +111,7 @@ class DetectorObjective:
             params={k: v for k, v in get_arrays(module, nnx.Param).items() if k in teacher.params},
             teacher_params=teacher.params,
         )
+        assert self.method is not None
         method = instantiate(self.method, self.method_settings, self.state.merge(teacher.state))
         if (losses := method.distil(pair)) is None:
             return {}
