@@ -125,14 +125,12 @@ def test_lwf_holds_an_old_heads_answers_on_the_new_tasks_images(home, tmp_path):
         rois = before.propose(2000, 8).boxes
         return (after.outputs(rois)[0] - before.outputs(rois)[0]).var(-1).mean()
 
-    def drift(method):
-        learn_cool(home, tmp_path, method, epochs=10)
+    def drift(method, **more):
+        learn_cool(home, tmp_path, method, epochs=25, **more)
         models = map(jaxinc.load, (home / "one", tmp_path / method / "model"))
-        value = compare(*(model.only("warm").module for model in models))
-        print("DRIFT", value)
-        return value
+        return compare(*(model.only("warm").module for model in models))
 
-    assert drift("lwf") < drift("finetune") / 5
+    assert drift("lwf", lwf_rois=[8, 8, 8]) < drift("finetune") / 5
 
 
 def test_a_split_by_classes_drops_the_other_boxes_from_training_only():
