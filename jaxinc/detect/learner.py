@@ -122,11 +122,12 @@ class Learner(base.Learner[DetectorModel]):
 
     def _make_teacher(self, loader: Loader, state: list[Any]) -> Teacher:
         slots = {task.name: 1 + len(task.classes) for task in self.before.tasks}
+        names = [self.model.names[index] for index in loader.stacks[TEACHER]]
         return Teacher(
             params=add_prefix(self.before.network.trained, "backbone."),
             heads=loader.stack_heads(TEACHER, self._untrained),
             state=state,
-            slots=np.int32([slots.get(self.model.names[k], 0) for k in loader.stacks[TEACHER]]),
+            slots=np.array([slots.get(name, 0) for name in names], np.int32),
         )
 
     def fit(self, method: Any) -> None:
