@@ -50,6 +50,7 @@ class Teacher(NamedTuple):
     params: Arrays  # the backbone's
     heads: Arrays  # stacked
     state: list[Any]  # the arrays of a `TracedState`
+    slots: Any  # int, for each head: the background, and the classes that it had learned
 
 
 def _select(stack: TaskHead, indices: Array) -> TaskHead:
@@ -61,7 +62,7 @@ class DetectorObjective:
     """A loss function for `jaxinc.train.fit`. Equal ones share a compiled step."""
 
     settings: StepSettings
-    method: type[Any]
+    method: type[Any] | None  # None without a teacher, so that all methods are equal
     method_settings: Settings | None  # None if it reads only `settings`, so that more are equal
     state: TracedState
 
@@ -101,12 +102,16 @@ class DetectorObjective:
             student=student,
             rehearsed=replace(student, head=_select(stacks[role.rehearsed_stack], rows.rehearsed)),
             teacher=replace(
-                student, head=_select(stacks[TEACHER], rows.teacher), features=features
+                student,
+                head=_select(stacks[TEACHER], rows.teacher),
+                features=features,
+                learned_slots=teacher.slots[rows.teacher[0]],
             ),
             part=rows.batch,
             params={k: v for k, v in get_arrays(module, nnx.Param).items() if k in teacher.params},
             teacher_params=teacher.params,
         )
+        assert self.method is not None
         method = instantiate(self.method, self.method_settings, self.state.merge(teacher.state))
         if (losses := method.distil(pair)) is None:
             return {}
