@@ -30,8 +30,8 @@ def start_up(scratch: Path) -> None:
 
 def more_images(scratch: Path) -> None:
     sets = [seeded.class_folders(scratch / str(count), count) for count in (50, 500)]
-    for method in "ridge", "finetune":
-        options = [f"--method={method}", SEEDED, "image_size=32", "epochs=1"]
+    for method, own in ("ridge", []), ("finetune", ["epochs=1"]):
+        options = [f"--method={method}", SEEDED, "image_size=32", *own]
         # The first call is only to compile.
         _, few, many = (
             whole([*JAXINC, "learn", scratch / f"{method}{turn}", data, *options], scratch)

@@ -1,116 +1,126 @@
-"""jaxinc's side of each row: the product's own compiled functions."""
+"""jaxinc's side of each row, built from its public modules, losses, optimiser and training step."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
+import optax
 import seeded
 import work
-from work import Job, Step
+from flax import nnx
+from jax import Array
+from seeded import Arrays
+from work import Job, Work
 
-from jaxinc.classify import network as classifier
-from jaxinc.classify.losses import softmax_loss
-from jaxinc.classify.objective import Batch, ClassifierObjective, Context
-from jaxinc.classify.settings import Settings
-from jaxinc.data.sources import open_images
-from jaxinc.detect import inference, methods, network, settings
-from jaxinc.detect.matching import Targets
-from jaxinc.detect.model import Detector, Task
-from jaxinc.detect.objective import DetectorObjective, Role, Weights
-from jaxinc.detect.views import Part
-from jaxinc.engine import parallel
-from jaxinc.engine.training import Objective, Rates, State, compiled_step
+from jaxinc import classify, detect
+from jaxinc.nn import get_arrays, with_arrays
+from jaxinc.train import OptimizerConfig, make_optimizer, make_train_step, replicate, shard
 
-RATES = Rates(*map(np.float32, (work.LR, work.MOMENTUM, work.WEIGHT_DECAY)))
+SGD = OptimizerConfig(momentum=work.MOMENTUM, weight_decay=work.WEIGHT_DECAY)
 
 
-def product(job: Job) -> Step:
+def product(job: Job) -> Work:
     matrix = jax.numpy.full((job.size, job.size), 0.5, job.precision)
     square = jax.jit(lambda x: x @ x)
-    return lambda: square(matrix)[0, 0].item()
+    return Work(lambda: square(matrix)[0, 0].item())
 
 
-def _updates(objective: Objective, params: Any, stats: Any, shared: Any, batch: Any) -> Step:
-    state = parallel.replicate(State(params, stats, jax.tree.map(np.zeros_like, params)))
-    update, shared = compiled_step(objective), parallel.replicate(shared)
+def _training(
+    model: nnx.Module,
+    loss_fn: Callable[..., dict[str, Array]],
+    config: OptimizerConfig,
+    batch: Any,
+    context: Any = None,
+) -> Work:
+    update = make_train_step(model, loss_fn, make_optimizer(config, work.LR))
+    state, context = update.init(model), context and replicate(context)
 
     def step() -> float:
         nonlocal state
-        state, loss = jax.block_until_ready(update(state, shared, batch))
-        return float(loss)
+        state, losses = jax.block_until_ready(update(state, batch, context))
+        return float(sum(jax.device_get(losses).values()))
 
-    return step
-
-
-def _chosen(job: Job) -> dict[str, Any]:
-    return {"backbone": job.backbone, "precision": job.precision, "pretrained": False}
+    return Work(step, lambda: seeded.to_torch(optax.tree.get(state.optimizer, "trace")))
 
 
-def _classifier(job: Job) -> tuple[Settings, classifier.Network]:
-    chosen, arrays = Settings(**_chosen(job), image_size=job.size), seeded.read(job.weights)
-    blank = classifier.initial_network(chosen)
-    params, stats = ({name: arrays[name] for name in part} for part in (blank.params, blank.stats))
-    return chosen, blank._replace(params=params, stats=stats, head=arrays["fc.weight"].T)
+def _map_batches(model: nnx.Module, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `function(model, *rows)` in evaluation mode, for arrays that `shard` laid out."""
+    model.eval()
+    graph, state = nnx.split(model)
+    run = jax.pmap(lambda state, rows: function(nnx.merge(graph, state), *rows), in_axes=(None, 0))
+    return partial(run, replicate(state))
 
 
-def train(job: Job) -> Step:
-    (chosen, net), known = _classifier(job), np.ones((1, work.CLASSES), bool)
-    batch = Batch(*work.labelled(job), np.zeros((job.images, 2), np.uint32))
-    return _updates(
-        ClassifierObjective(job.backbone, "none", softmax_loss, (), chosen.precision),
-        (net.params, net.head),
-        net.stats,
-        (Context(net.normaliser, known, ~known, None), RATES),
-        parallel.shard(batch, job.images),
-    )
+def _classifier(job: Job) -> classify.ImageClassifier:
+    return seeded.load(partial(seeded.make_classifier, job), job.weights)
 
 
-def infer(job: Job) -> Step:
-    (chosen, net), (pixels, _) = _classifier(job), work.labelled(job)
-    run = classifier.compiled_features(job.backbone, chosen.precision)
-    shared = parallel.replicate((net.params, net.stats, net.normaliser))
-    return lambda: np.asarray(run(shared, parallel.shard(pixels, job.images)[0]))
+def train(job: Job) -> Work:
+    def loss_fn(model: classify.ImageClassifier, batch: tuple[Array, Array]) -> dict[str, Array]:
+        pixels, labels = batch
+        outputs = classify.losses.Outputs.from_labels(model(pixels), labels)
+        return {"classification": classify.losses.softmax_loss(outputs)}
+
+    return _training(_classifier(job), loss_fn, SGD, shard(work.labelled(job), job.images))
 
 
-def _detector(job: Job) -> Detector:
-    chosen, arrays = settings.Settings(**_chosen(job)), seeded.read(job.weights)
-    fixed, body = ({name: arrays[name] for name in p} for p in network.initial_backbone(chosen))
-    classes = tuple(map(str, range(work.BOX_CLASSES)))
-    heads = (seeded.within(arrays, f"task{index}.") for index in range(job.tasks))
-    tasks = tuple(Task(str(i), min(work.CANVAS), head, classes) for i, head in enumerate(heads))
-    return Detector("afd", chosen, fixed, body, tasks)
+def infer(job: Job) -> Work:
+    run = _map_batches(_classifier(job), classify.ImageClassifier.features)
+    pixels, _ = work.labelled(job)
+    return Work(lambda: np.asarray(run(shard([pixels], job.images).rows)))
 
 
-def train_detector(job: Job, distil: bool = False) -> Step:
-    model, (pixels, boxes, slots) = _detector(job), work.boxed(job)
-    spare = (0, 0), (0, 32 - work.BOXES)  # as the product pads them
-    unlabelled = np.tile(np.arange(1 + work.BOX_CLASSES) == 0, (job.images, 1))
-    targets = Targets(np.pad(boxes, (*spare, (0, 0))), np.pad(slots, spare), unlabelled)
-    keys = np.random.default_rng(0).integers(1 << 32, size=(job.images, 2), dtype=np.uint32)
-    sizes = np.tile(np.float32(work.CANVAS), (job.images, 1))
-    part, mask = parallel.shard(Part(pixels, sizes, targets, keys), job.images)
-    role, heads = Role(False, 0, 0 if distil else -1), {0: model.tasks[0].head}
-    before = Weights(model.fixed | seeded.within(seeded.read(job.weights), "teacher."), heads)
-    return _updates(
-        DetectorObjective(model.settings.compiled(), methods.AFD),
-        Weights(model.body, heads),
-        None,
-        (before, RATES._replace(bias_decay=np.float32(0), clip=np.float32(work.CLIP))),
-        ({role: part}, {role: mask}),
-    )
+def _detector(job: Job) -> detect.FasterRCNN:
+    return seeded.load(partial(seeded.make_detector, job), job.weights)
 
 
-def detect(job: Job) -> Step:
-    model, images = _detector(job), open_images(work.boxed(job)[0])
+def _detector_losses(
+    model: detect.FasterRCNN, batch: detect.Batch, teacher: Arrays | None = None
+) -> dict[str, Array]:
+    student = model.outputs(batch.pixels, batch.sizes)
+    terms = student.losses(batch)
+    if teacher is not None:  # it shares the frozen layers with the student
+        before = with_arrays(model, teacher).outputs(batch.pixels, batch.sizes).map
+        top_down = student.top_down(batch.targets)
+        weight = detect.losses.distillation_weight(before, student.cells, work.DISTIL)
+        afd = detect.losses.afd_loss(student.map, before, top_down, student.cells)
+        terms["distillation"] = weight * afd
+    return terms
 
-    def step() -> list[list[np.ndarray]]:
-        found = inference.detect(model, images, model.tasks)
-        return [[one.scores[: work.BEST] for one in task] for task in found.values()]
 
-    return step
+def train_detector(job: Job, distil: bool = False) -> Work:
+    model, teacher = _detector(job), None
+    if distil:
+        names = get_arrays(model, nnx.Param)
+        teacher = seeded.read(job.weights, [n for n in names if n.startswith("backbone.")], True)
+    config = replace(SGD, clip=work.CLIP, decay_biases=False)
+    batch = shard(seeded.detector_batch(job), job.images)
+    return _training(model, _detector_losses, config, batch, teacher)
+
+
+def _detect_all(model: detect.FasterRCNN, pixels: Array, sizes: Array) -> list[detect.Detections]:
+    shared = model.outputs(pixels, sizes)  # one pass of the backbone
+    return [replace(shared, head=head).detect(detect.Limits()) for head in model.heads]
+
+
+def detect_tasks(job: Job) -> Work:
+    run, batch = _map_batches(_detector(job), _detect_all), seeded.detector_batch(job)
+    size = jax.device_count() * (1 if jax.default_backend() == "cpu" else 4)  # as in `predict`
+
+    def step() -> np.ndarray:
+        scores = []
+        for start in range(0, job.images, size):
+            rows = [array[start : start + size] for array in (batch.pixels, batch.sizes)]
+            found = jax.device_get(run(shard(rows, size).rows))
+            scores.append([task.scores.reshape(size, -1) for task in found])
+        return np.concatenate(scores, 1)[:, : job.images, : work.BEST]
+
+    return Work(step)
 
 
 if __name__ == "__main__":
-    kinds = {kind.__name__: kind for kind in (product, train, infer, train_detector, detect)}
-    work.serve(kinds | {"distil": partial(train_detector, distil=True)})
+    kinds = {kind.__name__: kind for kind in (product, train, infer, train_detector)}
+    work.serve(kinds | {"distil": partial(train_detector, distil=True), "detect": detect_tasks})

@@ -6,19 +6,28 @@ import peer_detector
 import torch
 import torch._inductor.config
 import work
-from peer_common import DEVICE, autocast, fastest, normalised, resnet, sgd
+from peer_common import (
+    DEVICE,
+    autocast,
+    fastest,
+    momentum,
+    normalised,
+    resnet,
+    sgd,
+    trained_parameters,
+)
 from safetensors.torch import load_file
 from torch.fx.experimental.optimization import fuse
 from torch.utils.flop_counter import FlopCounterMode
-from work import Job, Step
+from work import Job, Step, Work
 
 
-def product(job: Job) -> Step:
+def product(job: Job) -> Work:
     matrix = torch.full((job.size,) * 2, 0.5, dtype=getattr(torch, job.precision), device=DEVICE)
-    return lambda: (matrix @ matrix)[0, 0].item()
+    return Work(lambda: (matrix @ matrix)[0, 0].item())
 
 
-def train(job: Job) -> Step:
+def train(job: Job) -> Work:
     arrays, model = load_file(job.weights), resnet(job.backbone, load_file(job.weights))
     model.fc = torch.nn.Linear(*arrays["fc.weight"].shape[::-1], bias=False)
     model.fc.load_state_dict({"weight": arrays["fc.weight"]})
@@ -33,10 +42,10 @@ def train(job: Job) -> Step:
         optimiser.step()
         return loss.item()
 
-    return step
+    return Work(step, lambda: momentum(optimiser, trained_parameters(model)))
 
 
-def infer(job: Job) -> Step:
+def infer(job: Job) -> Work:
     model = fastest(fuse(resnet(job.backbone, load_file(job.weights)).eval()), job.compiled)
     pixels = torch.from_numpy(work.labelled(job)[0])
 
@@ -45,7 +54,7 @@ def infer(job: Job) -> Step:
         with autocast(job.precision):
             return model(normalised(pixels)).float().cpu().numpy()
 
-    return step
+    return Work(step)
 
 
 def count(step: Step) -> int:

@@ -27,6 +27,16 @@ def fastest(model: nn.Module, compiled: bool) -> Any:
     return torch.compile(model) if compiled else model
 
 
+def trained_parameters(model: nn.Module, prefix: str = "") -> dict[str, Tensor]:
+    """By their names in the weights' file, which `torch.compile` would change."""
+    named = model.named_parameters()
+    return {prefix + k.replace("_orig_mod.", ""): v for k, v in named if v.requires_grad}
+
+
+def momentum(optimiser: torch.optim.SGD, parameters: dict[str, Tensor]) -> dict[str, Any]:
+    return {k: optimiser.state[v]["momentum_buffer"].cpu().numpy() for k, v in parameters.items()}
+
+
 def autocast(precision: str) -> torch.autocast:
     return torch.autocast(DEVICE, torch.bfloat16, enabled=precision == "bfloat16")
 

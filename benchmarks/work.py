@@ -14,12 +14,19 @@ LR, MOMENTUM, WEIGHT_DECAY = 0.001, 0.9, 1e-5
 MEAN, DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 
 # A detector at jaxinc's default settings, on photos of 4 to 3.
-CANVAS, BOXES, BOX_CLASSES = (432, 320), 5, 6
+CANVAS, STRIDE, BOXES, BOX_CLASSES = (432, 320), 16, 5, 6
 ANCHORS, CANDIDATES, PROPOSALS, ROIS, CLIP = (24, 48, 96, 192), 2000, 300, 64, 10
 DISTIL = 1.5
 BEST = 5  # detections of each task and image whose scores are compared
 
 Step = Callable[[], Any]  # does the work once, waits for it, and returns numbers to compare
+
+
+class Work(NamedTuple):
+    step: Step
+    # SGD's momentum, named as in `Job.weights`. After one step it is the update over the learning
+    # rate, and unlike a difference of parameters it is not rounded to their precision.
+    momentum: Callable[[], dict[str, Any]] = dict
 
 
 class Job(NamedTuple):
@@ -55,17 +62,22 @@ def boxed(job: Job) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def serve(
-    kinds: dict[str, Callable[[Job], Step]], count: Callable[[Step], int] | None = None
+    kinds: dict[str, Callable[[Job], Work]], count: Callable[[Step], int] | None = None
 ) -> None:
     """For each line of input, do the job once and print a line of JSON about it.
 
-    The line `count` asks instead for the job's floating-point operations.
+    The line `count` asks instead for the job's floating-point operations, and `save FILE` for its
+    momentum as it now is, in that .npz file.
     """
     job = Job(*json.loads(sys.argv[1]))
-    step = kinds[job.kind](job)
+    step, momentum = kinds[job.kind](job)
     for request in sys.stdin:
         if count and request.strip() == "count":
             print(count(step), flush=True)
+            continue
+        if request.startswith("save "):
+            np.savez(request.removeprefix("save ").rstrip("\n"), **momentum())
+            print(flush=True)
             continue
         started = time.perf_counter()
         result = step()
