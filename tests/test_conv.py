@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxinc.nn.conv import conv2d
-from jaxinc.nn.pool import max_pool
+from jaxinc.nn import conv2d, native_kernels
+from jaxinc.nn.conv import max_pool
 
 
 def reference(x, kernel, stride):
@@ -50,6 +50,7 @@ SHAPES = [  # height, width, channels, kernel, stride
 ]
 
 
+@pytest.mark.numerics
 @pytest.mark.parametrize(("height", "width", "channels", "size", "stride"), SHAPES)
 def test_values_and_both_gradients_match_lax(height, width, channels, size, stride):
     rng = np.random.default_rng(0)
@@ -69,10 +70,23 @@ def test_accelerators_get_the_native_operations(monkeypatch, platform, native):
     assert ("conv_general_dilated" in program) == ("select_and_scatter" in program) == native
 
 
+def test_native_kernels_allow_forward_differentiation():
+    x, kernel = np.ones((1, 4, 4, 20), np.float32), np.ones((3, 3, 20, 1), np.float32)
+    with native_kernels():
+        _, slope = jax.jit(lambda x: jax.jvp(lambda x: max_pool(conv2d(x, kernel)), [x], [x]))(x)
+    np.testing.assert_array_equal(slope, np.full((1, 2, 2, 1), 9 * 20))
+    assert "conv_general_dilated" not in str(jax.make_jaxpr(conv2d)(x, kernel))
+
+
+def reference_pool(x):
+    padding = (0, 0), (1, 1), (1, 1), (0, 0)
+    return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
+
+
+@pytest.mark.numerics
 @pytest.mark.parametrize("shape", [(8, 8), (7, 10), (1, 3)])
-def test_max_pool_matches_lax_even_in_ties(monkeypatch, shape):
+def test_max_pool_matches_lax_even_in_ties(shape):
     x = np.random.default_rng(0).integers(-3, 1, (2, *shape, 4)).astype(np.float32)
-    ours = value_and_gradients(max_pool, x)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    for got, want in zip(ours, value_and_gradients(max_pool, x), strict=True):
+    ours, theirs = (value_and_gradients(pool, x) for pool in (max_pool, reference_pool))
+    for got, want in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(got, want, atol=1e-6)

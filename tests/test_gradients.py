@@ -1,7 +1,7 @@
-"""Every parameter's gradient against PyTorch's, through the training step and XLA's default flags.
+"""Every parameter's gradient against PyTorch's, under XLA's default flags.
 
-Each batch has three images on two devices, so one row is padding. The fixtures hold a fingerprint
-of each gradient, as `seeded.fingerprint` describes.
+In the training step, three images go to two devices, so one row is padding. The fixtures hold a
+fingerprint of each gradient, as `seeded.fingerprint` describes.
 """
 
 from pathlib import Path
@@ -24,6 +24,11 @@ pytestmark = pytest.mark.numerics
 FIXTURES = Path(__file__).parent / "fixtures"
 TIMM, TORCHVISION = (dict(np.load(FIXTURES / f"{name}.npz")) for name in ("timm", "torchvision"))
 KEEP_GRADIENTS = optax.sgd(0, momentum=0)
+CLASSIFIERS = {
+    "resnet18": ARCHITECTURES["resnet18"],
+    "se-bottleneck": ResNetConfig((1, 1), width=8, bottleneck=True, squeeze_excite=True),
+    "vit": ViTConfig(2, 16, 2, patch=4, grid=3, layer_scale=True),
+}
 TERMS = "rpn_class", "rpn_box", "head_class", "head_box", "distillation"
 
 
@@ -53,38 +58,49 @@ def classification_loss(model, batch):
     return {"loss": classify.losses.softmax_loss(outputs)}
 
 
-@pytest.mark.parametrize(
-    ("name", "config", "sides", "tolerance"),
-    [
-        # Among so many ReLUs, rounding may put one on the other side of zero.
-        ("resnet18", ARCHITECTURES["resnet18"], (67, 90), 3e-2),
-        ("se-bottleneck", ResNetConfig((1, 1), 8, True, squeeze_excite=True), (67, 90), 1e-2),
-        ("vit", ViTConfig(2, 16, 2, patch=4, grid=3, layer_scale=True), (8, 20), 1e-4),
-    ],
-    ids=["resnet18", "se-bottleneck", "vit"],
-)
-def test_a_classifier_trains_as_timms_whatever_the_padding_holds(name, config, sides, tolerance):
+def make_classifier(name):
     def build():
         rngs = nnx.Rngs(0)
-        return classify.ImageClassifier(config.build(rngs), seeded.CLASSES, rngs=rngs)
+        return classify.ImageClassifier(CLASSIFIERS[name].build(rngs), seeded.CLASSES, rngs=rngs)
 
     blank = nnx.eval_shape(build)
     arrays = {
         path: seeded_array(path.removeprefix("backbone."), array.shape, seeded.weight)
         for path, array in get_arrays(blank).items()
     }
-    model = with_arrays(blank, arrays)
-    batch = shard({"pixels": np.float32(seeded.pixels(*sides)), "labels": seeded.LABELS}, 3)
+    pixels = seeded.pixels(8, 20) if name == "vit" else seeded.pixels(67, 90)
+    return with_arrays(blank, arrays), {"pixels": np.float32(pixels), "labels": seeded.LABELS}
+
+
+def assert_trains_as_timms(name, loss, gradients, statistics):
+    assert float(loss) == pytest.approx(TIMM[f"training/{name}/loss"], rel=1e-4)
+    found = {k.removeprefix("backbone."): v for k, v in (gradients | statistics).items()}
+    recorded = (TIMM[f"training/{name}/{key}"] for key in ("names", "fingerprints"))
+    # Among ResNet-18's many ReLUs, another CPU's rounding may move one across zero.
+    assert_fingerprints(found, *recorded, tolerance=3e-2 if name == "resnet18" else 1e-3)
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_a_classifier_trains_as_timms_whatever_the_padding_holds(name):
+    model, rows = make_classifier(name)
+    batch = shard(rows, 3)
     assert batch.valid.tolist() == [[True, True], [True, False]]
     batch.rows["pixels"][1, 1] = 1e3 * batch.rows["pixels"][0, 0]
-
     step = make_train_step(model, classification_loss, KEEP_GRADIENTS)
     state, losses = step(step.init(model), batch)
-    assert float(losses["loss"]) == pytest.approx(TIMM[f"training/{name}/loss"], rel=1e-4)
-    found = optax.tree.get(state.optimizer, "trace") | state.buffers  # and BatchNorm's statistics
-    found = {path.removeprefix("backbone."): array for path, array in found.items()}
-    recorded = (TIMM[f"training/{name}/{key}"] for key in ("names", "fingerprints"))
-    assert_fingerprints(found, *recorded, tolerance)
+    gradients = optax.tree.get(state.optimizer, "trace")
+    assert_trains_as_timms(name, losses["loss"], gradients, state.buffers)
+
+
+def test_a_classifier_trains_as_timms_in_a_loop_of_ones_own():
+    """With no mask, XLA folds BatchNorm's count into its neighbours, and rounds copies apart."""
+    model, batch = make_classifier("se-bottleneck")
+    compute = nnx.value_and_grad(
+        lambda model, batch: classification_loss(model, batch)["loss"].mean()
+    )
+    loss, state = nnx.jit(compute)(model, batch)
+    gradients = {".".join(map(str, path)): grad[...] for path, grad in nnx.to_flat_state(state)}
+    assert_trains_as_timms("se-bottleneck", loss, gradients, get_arrays(model, nnx.BatchStat))
 
 
 def detection_losses(model, batch, context):

@@ -8,6 +8,7 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
+from jaxinc.errors import UserError
 from jaxinc.nn.layers import along_channels
 from jaxinc.nn.state import split
 
@@ -87,12 +88,21 @@ class _PlainBackbone(Backbone):
         self.mean = tuple(map(float, getattr(network, "mean", IMAGENET_MEAN)))
         self.std = tuple(map(float, getattr(network, "std", IMAGENET_STD)))
 
-    def feature_maps(self, images: Array) -> dict[str, Array]:
+    def _run(self, images: Array) -> Array:
         output = self.network(images)
+        if getattr(output, "ndim", None) not in (2, 4):
+            raise UserError(
+                f"{type(self.network).__name__} returns {getattr(output, 'shape', type(output))}: "
+                "let a backbone return features [n, d] or one map [n, h, w, c]"
+            )
+        return output
+
+    def feature_maps(self, images: Array) -> dict[str, Array]:
+        output = self._run(images)
         return {"output": output} if output.ndim == 4 else {}
 
     def __call__(self, images: Array) -> Array:
-        output = self.network(images).astype(jnp.float32)
+        output = self._run(images).astype(jnp.float32)
         return output.mean((1, 2)) if output.ndim == 4 else output
 
 

@@ -79,9 +79,19 @@ def _read_timm_config(config: BackboneConfig, source: str) -> BackboneConfig:
             f"{source} is for {network}, not for {config.name}: "
             "set backbone= to that network if jaxinc has it, or choose other weights"
         )
-    statistics = facts.get("pretrained_cfg", {})
+    statistics = facts.get("pretrained_cfg") or {}
     mean, std = statistics.get("mean", config.mean), statistics.get("std", config.std)
+    if not (_is_rgb(mean) and _is_rgb(std) and min(std) > 0):
+        raise UserError(
+            f"the config.json of {source} has mean={mean} and std={std}: "
+            "each must be three numbers, and std over 0"
+        )
     return replace(config, mean=tuple(mean), std=tuple(std))
+
+
+def _is_rgb(values: Any) -> bool:
+    is_triple = isinstance(values, list | tuple) and len(values) == 3
+    return is_triple and all(isinstance(value, int | float) for value in values)
 
 
 def _call_factory(factory: Factory, size: int, pretrained: bool, rngs: nnx.Rngs) -> Backbone:
