@@ -104,6 +104,7 @@ def test_a_method_written_for_the_first_release_learns_on(cli, tmp_path, monkeyp
     assert distil(1.0) == pytest.approx(2 * 4 / 5, rel=0.01)  # λ × |[1, 0, 0, 0, 0] − 1/5|²
 
 
+@pytest.mark.slow
 def test_a_method_with_settings_state_and_extras_learns_and_resumes(tmp_path, monkeypatch):
     data = [shapes.folder(tmp_path / "warm", WARM, 4), shapes.folder(tmp_path / "cool", COOL, 8, 1)]
     shapes.write(preset := tmp_path / "tiny.yaml", shapes.settings(epochs=3, balance=True))

@@ -203,6 +203,6 @@ def test_without_bpy_one_line_says_what_to_install(tmp_path, monkeypatch):
 def test_a_render_of_format_1_opens_and_grows(tmp_path, bpy_works):
     shutil.unpack_archive(Path(__file__).parent / "fixtures/crib-1.zip", tmp_path / "crib")
     settings = json.loads((tmp_path / "crib/crib.json").read_text())["settings"]
-    assert jaxinc.learn(tmp_path / "m", tmp_path / "crib", settings=toy.SETTINGS).images == 4
+    assert jaxinc.learn(tmp_path / "m", tmp_path / "crib", settings=toy.settings()).images == 4
     done = jaxinc.render("toys", tmp_path / "crib", settings=settings | {"exposures": 2})
     assert (done.made, done.kept) == (2, 4)

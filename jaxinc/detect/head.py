@@ -89,14 +89,20 @@ def head_loss(
     return weighted_mean(cross_entropy, regions.valid), weighted_mean(errors, regions.valid)
 
 
+def score_boxes(logits: Array, deltas: Array, rois: Array, size: Array) -> tuple[Array, Array]:
+    """Return each class's box [r, classes, 4] and score [r, classes], or 0 for no detection."""
+    scores = jax.nn.softmax(logits)[:, 1:]
+    moved = ops.clip(ops.decode(deltas[:, 1:], rois[:, None], WEIGHTS), size)
+    return moved, jnp.where((scores >= SCORE_FLOOR) & (ops.area(moved) > 0), scores, 0)
+
+
 def select_detections(
     logits: Array, deltas: Array, proposals: Proposals, size: Array, limits: Limits
 ) -> Detections:
     """Turn `logits` [r, slots] and `deltas` [r, slots, 4] into boxes, with NMS by class."""
-    scores = jax.nn.softmax(logits)[:, 1:] * proposals.valid[:, None]
+    moved, scores = score_boxes(logits, deltas, proposals.boxes, size)
+    moved, scores = moved.reshape(-1, 4), (scores * proposals.valid[:, None]).ravel()
     slots = jnp.tile(jnp.arange(1, logits.shape[1]), len(logits))
-    moved = ops.clip(ops.decode(deltas[:, 1:], proposals.boxes[:, None], WEIGHTS), size)
-    moved, scores = moved.reshape(-1, 4), scores.ravel()
-    ranked = jnp.where((scores >= SCORE_FLOOR) & (ops.area(moved) > 0), scores, -jnp.inf)
+    ranked = jnp.where(scores > 0, scores, -jnp.inf)
     rows, valid = ops.nms(moved, ranked, limits.nms, limits.detections, slots)
     return Detections(moved[rows], slots[rows], scores[rows] * valid)

@@ -90,6 +90,12 @@ def rpn_loss(
     return average(objectness), average(positive * smooth_l1(errors, 1 / 9))
 
 
+def move_anchors(deltas: Array, anchors: Array, size: Array) -> tuple[Array, Array]:
+    """Apply `deltas` [n, 4] to `anchors`. Returns the boxes, and which are not empty [n]."""
+    moved = ops.clip(ops.decode(deltas, anchors), size)
+    return moved, (moved[:, 2:] - moved[:, :2] > MIN_SIDE).all(1)
+
+
 def propose(
     logits: Array,
     deltas: Array,
@@ -103,7 +109,7 @@ def propose(
 
     The arrays are as for `rpn_loss`, and `size` [2] is the image's.
     """
-    moved = ops.clip(ops.decode(deltas, anchors), size)
-    usable &= (moved[:, 2:] - moved[:, :2] > MIN_SIDE).all(1)
+    moved, nonempty = move_anchors(deltas, anchors, size)
+    usable &= nonempty
     rows, valid = ops.nms(moved, jnp.where(usable, logits, -jnp.inf), NMS, count, None, candidates)
     return Proposals(moved[rows], valid)

@@ -7,7 +7,6 @@ NonMaxSuppression, which give only as many boxes as there are. Sizes are [width,
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import onnx.parser
@@ -64,9 +63,8 @@ def _move_anchors(
     first = ops.make_anchors(1, 1, sides, task.stride)  # NumPy's, so for no symbolic size
     anchors = (task.stride * cells[:, :, None] + first[None, None]).reshape(-1, 4)
     logits, deltas = task.rpn(features)
-    moved = ops.clip(ops.decode(deltas[0], anchors), size)
-    usable = rpn.usable_anchors(anchors, size, task.stride)
-    return moved, logits[0], usable & (moved[:, 2:] - moved[:, :2] > rpn.MIN_SIDE).all(1)
+    moved, nonempty = rpn.move_anchors(deltas[0], anchors, size)
+    return moved, logits[0], nonempty & rpn.usable_anchors(anchors, size, task.stride)
 
 
 def _score_regions(
@@ -74,10 +72,8 @@ def _score_regions(
 ) -> tuple[Array, Array]:
     """All that `head.select_detections` does before NMS. A box that is no detection scores 0."""
     logits, deltas = task.read_crops(crops)
-    scores, deltas = jax.nn.softmax(logits)[:, 1:], deltas.reshape(*logits.shape, 4)
-    moved = ops.clip(ops.decode(deltas[:, 1:], rois[:, None], head.WEIGHTS), size)
-    usable = (scores >= max(min_score, head.SCORE_FLOOR)) & (ops.area(moved) > 0)
-    return moved, jnp.where(usable, scores, 0)
+    moved, scores = head.score_boxes(logits, deltas.reshape(*logits.shape, 4), rois, size)
+    return moved, jnp.where(scores >= min_score, scores, 0)
 
 
 def _find_rivals(_: nnx.Module, boxes: Array, labels: Array, tasks: Array, over: float) -> Array:

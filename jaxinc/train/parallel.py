@@ -43,11 +43,13 @@ def map_batches(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any
 
 
 def map_updates(function: Callable[[Any, Any, Any], Any]) -> Callable[[Any, Any, Any], Any]:
-    """Compile `function(state, batch, replicated)`, which consumes `state`.
+    """Compile `function(state, batch, replicated)`, for a `ShardedBatch`. It consumes `state`.
 
     Its result must be the same on every device; pmap does not check that.
     """
-    return _pmap(function, in_axes=(None, 0, None), out_axes=None, donate_argnums=0)
+    # Given a flat tuple, pmap applies it to the leaves if there happen to be just as many.
+    in_axes = None, ShardedBatch(0, 0), None
+    return _pmap(function, in_axes=in_axes, out_axes=None, donate_argnums=0)
 
 
 _replicate = _pmap(lambda tree, _: tree, in_axes=(None, 0), out_axes=None)

@@ -22,7 +22,7 @@ _PRIOR = 0.01  # pulls towards no correction, as a few held-out images can be se
 
 
 def bic_terms(outputs: Outputs, temperature: float) -> dict[str, Array]:
-    """Compute equation 3: (1 − λ) L_c and λ L_d, each [n], where λ is the old classes' share."""
+    """Compute (1 − λ) L_c and λ L_d, each [n], where λ is the old classes' share."""
     share = outputs.distilled.sum() / outputs.known.sum()
     scale, shift = outputs.context  # the teacher's own correction
     corrected = outputs._replace(teacher=outputs.teacher * scale[None] + shift[None])
@@ -33,7 +33,7 @@ def bic_terms(outputs: Outputs, temperature: float) -> dict[str, Array]:
 
 
 def fit_correction(logits: np.ndarray, slots: np.ndarray, shown: np.ndarray) -> np.ndarray:
-    """Minimise equation 5, the cross-entropy of `logits` [n, classes] against `slots` [n].
+    """Minimise the cross-entropy of `logits` [n, classes] against `slots` [n].
 
     Returns:
         α and β, under which the columns that are `shown`, bool [classes], become α · logit + β.

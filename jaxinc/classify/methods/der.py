@@ -18,7 +18,7 @@ from jaxinc.train.step import Term
 
 
 def der_terms(outputs: Outputs, alpha: float, beta: float) -> dict[str, Term]:
-    """Compute equation 6: CE on the new rows, and α MSE + β CE on the replayed ones.
+    """Compute the cross-entropy CE on the new rows, and α MSE + β CE on the replayed ones.
 
     The squared error is a mean over the classes that an exemplar's logits were recorded for.
     """

@@ -19,7 +19,7 @@ from jaxinc.nn.state import Arrays
 
 
 def ewc_terms(outputs: Outputs, weight: float) -> dict[str, Array]:
-    """Compute equation 3: the cross-entropy [n], and the scalar λ/2 Σ F (θ − θ*)²."""
+    """Compute the cross-entropy [n], and the scalar λ/2 Σ F (θ − θ*)²."""
     terms = {"classification": softmax_loss(outputs)}
     if outputs.context is not None:
         fisher, anchor = outputs.context
