@@ -115,6 +115,7 @@ def test_afd_forgets_less_than_finetune_without_exemplars(home, tmp_path):
     assert afd["steps"][1]["losses"].keys() == {*detectors.TERMS, "distillation"}
 
 
+@pytest.mark.slow
 def test_lwf_holds_an_old_heads_answers_on_the_new_tasks_images(home, tmp_path):
     batch = make_batch(open_dataset(shapes.scenes(COOL, 8, seed=5)).select(None), COOL, 64)
 

@@ -171,6 +171,7 @@ def test_a_signal_to_one_stops_both_and_fewer_devices_resume(tmp_path, cli, monk
     assert_close(*(weights(jaxinc.load(f"{out}/model")) for out in ("out", "unbroken")))
 
 
+@pytest.mark.slow
 def test_when_one_dies_the_other_ends_with_an_error(tmp_path):
     _, ((code, output), (killed, _)) = pair(tmp_path, update=[3, signal.SIGKILL])
     assert killed == -signal.SIGKILL and code not in (0, -signal.SIGKILL), output
