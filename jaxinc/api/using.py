@@ -19,6 +19,7 @@ from jaxinc.detect.results import Detected, TaskEvaluation
 from jaxinc.errors import UserError
 from jaxinc.nn.factory import Factory
 from jaxinc.reporting.drawing import save_drawing
+from jaxinc.reporting.evaluation import require_writable
 from jaxinc.store.disk import require_ours, write_bytes
 from jaxinc.store.generations import Store
 
@@ -115,6 +116,8 @@ def evaluate(
     split: str | None = None,
     task: str | None = None,
     ap: str | None = None,
+    min_score: float | None = None,
+    report: PathLike | None = None,
     backbone: str | Factory | None = None,
 ) -> Evaluation | TaskEvaluation:
     """Score a model, or one of its tasks, on the classes of `data` that it knows.
@@ -125,14 +128,22 @@ def evaluate(
         split: By default the test split, or else the validation split.
         task: A detector's task. By default, the one that has the data's classes.
         ap: `all-point`, `11-point` or `coco`. By default, the task's setting.
+        min_score: For boxes, the score from which a detection counts for precision and recall. By
+            default it is 0.3, as for `predict`.
+        report: For boxes, an HTML file to write, with pictures of the misses and the false alarms.
+            An existing one is replaced only if it is an earlier such report.
         backbone: As for `load`.
 
     Returns:
         An `Evaluation` for labels, or a `TaskEvaluation` for boxes.
     """
     require_text(split=split, task=task, ap=ap)
+    require_paths(report=report)
+    least = None if min_score is None else _check_score(min_score, MIN_SCORE)
+    if (page := None if report is None else Path(report)) is not None:
+        require_writable(page)
     loaded, dataset = load(model, backbone=backbone), open_dataset(data)
-    return find_problem(dataset, loaded).evaluate(loaded, dataset, split, task, ap)
+    return find_problem(dataset, loaded).evaluate(loaded, dataset, split, task, ap, least, page)
 
 
 def inspect(target: ModelLike | Data) -> dict[str, Any]:

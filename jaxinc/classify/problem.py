@@ -110,8 +110,10 @@ class Classification(Problem[ClassifierModel, Exposure]):
         split: str | None,
         task: str | None,
         ap: str | None,
+        min_score: float | None,
+        report: Path | None,
     ) -> Evaluation:
-        refuse_box_options(task=task, ap=ap)
+        refuse_box_options(task=task, ap=ap, min_score=min_score, report=report)
         examples = dataset.select(split, "test", "validation")
         groups = by_class(_use_present_names(model, examples, dataset))
         known = [name for name in groups if name in model.classes]

@@ -115,17 +115,35 @@ def evaluate(
     split: Split = None,
     task: Task = None,
     ap: Annotated[str | None, typer.Option(help="all-point, 11-point or coco.")] = None,
+    min_score: Annotated[
+        float | None, typer.Option(help="For boxes: precision and recall from this score up: 0.3.")
+    ] = None,
+    report: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.html", help="For boxes: show the misses and the false alarms."),
+    ] = None,
     as_json: Json = False,
     backbone: Backbone = None,
 ) -> None:
-    """Measure accuracy or mAP on DATA's test split."""
+    """Measure accuracy, or mAP, precision and recall, on DATA's test split."""
     allow_own_code(backbone)
     with jaxinc.show_progress():
-        result = jaxinc.evaluate(model, data, split=split, task=task, ap=ap, backbone=backbone)
+        result = jaxinc.evaluate(
+            model,
+            data,
+            split=split,
+            task=task,
+            ap=ap,
+            min_score=min_score,
+            report=report,
+            backbone=backbone,
+        )
     if as_json:
         print(json.dumps(asdict(result)))
     else:
         output.print_evaluation(result)
+        if report is not None:
+            say(f"report: {report}")
 
 
 @app.command()

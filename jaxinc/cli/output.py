@@ -133,12 +133,28 @@ def print_prediction(row: "jaxinc.Prediction | jaxinc.Detected") -> None:
 
 def print_evaluation(result: "jaxinc.Evaluation | jaxinc.TaskEvaluation") -> None:
     """Print each class's score, and the total."""
-    print_table({name: percent(score) for name, score in result.per_class.items()}, "  ")
     if isinstance(result, jaxinc.Evaluation):
-        score, unit, learner = f"accuracy {percent(result.accuracy)}", "image", "the model"
+        print_table({name: percent(score) for name, score in result.per_class.items()}, "  ")
+        _print_coverage(result, f"accuracy {percent(result.accuracy)}", "image", "the model")
     else:
-        score = f"{result.task}: {result.ap_kind} mAP {percent(result.map)}"
-        unit, learner = "object", "this task"
+        print_task_evaluation(result)
+
+
+def print_task_evaluation(result: "jaxinc.TaskEvaluation") -> None:
+    """Print a table of each class's AP, precision and recall, and the totals."""
+    from jaxinc.detect.evaluation import describe_totals, tabulate_scores
+
+    table = tabulate_scores(result)
+    _print_columns([table.header, *table.rows], "  ")
+    say(describe_totals(result))
+    score = f"{result.task}: {result.ap_kind} mAP {percent(result.map)}"
+    _print_coverage(result, score, "object", "this task")
+
+
+def _print_coverage(
+    result: "jaxinc.Evaluation | jaxinc.TaskEvaluation", score: str, unit: str, learner: str
+) -> None:
+    """Print `score` with what it was measured on, and what of the data it leaves out."""
     images = plural(result.images, "image")
     say(f"{score} on {images}, of which {result.trained_on} were trained on")
     if unknown := result.unknown_classes:

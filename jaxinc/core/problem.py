@@ -97,9 +97,16 @@ class Problem(ABC, Generic[M, Data]):
 
     @abstractmethod
     def evaluate(
-        self, model: M, dataset: Any, split: str | None, task: str | None, ap: str | None
+        self,
+        model: M,
+        dataset: Any,
+        split: str | None,
+        task: str | None,
+        ap: str | None,
+        min_score: float | None,
+        report: Path | None,
     ) -> Any:
-        """Score `model` on the classes of `dataset` that it knows."""
+        """Score `model` on the classes of `dataset` that it knows. See `jaxinc.evaluate`."""
 
     @abstractmethod
     def describe_data(self, dataset: Any) -> dict[str, Any]:

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from jaxinc.core.names import FormerNames, match_names, note_renames
 from jaxinc.core.problem import Problem, Request, Update
 from jaxinc.data.loading import digests, verify
 from jaxinc.data.records import BoxedDataset, BoxedImage, box_classes, class_name
+from jaxinc.detect.evaluation import score_detections, write_report
 from jaxinc.detect.exemplars import update_exemplars
-from jaxinc.detect.inference import detect
+from jaxinc.detect.inference import MIN_SCORE, detect
 from jaxinc.detect.learner import Learner, TaskData
 from jaxinc.detect.method import Method
 from jaxinc.detect.methods import METHODS
@@ -22,7 +22,6 @@ from jaxinc.detect.results import LearnedTask, TaskEvaluation
 from jaxinc.detect.settings import Settings
 from jaxinc.detect.task import Task, deduplicate, hash_boxes
 from jaxinc.errors import UserError
-from jaxinc.metrics.precision import average_precisions
 from jaxinc.utils.config import suggest
 from jaxinc.utils.seeds import make_rng
 from jaxinc.utils.text import plural
@@ -117,6 +116,8 @@ class Detection(Problem[DetectorModel, Sequence[TaskData]]):
         split: str | None,
         task: str | None,
         ap: str | None,
+        min_score: float | None,
+        report: Path | None,
     ) -> TaskEvaluation:
         kind = Settings.parse({"ap": ap}).ap if ap else None
         truths = dataset.select(split, "test", "validation")
@@ -124,24 +125,25 @@ class Detection(Problem[DetectorModel, Sequence[TaskData]]):
         chosen = _choose_task(model, found, dataset.name) if task is None else model.task(task)
         names = note_renames(_match_classes(chosen, found, dataset.splits.values()))
         truths = [boxed.rename_classes(names) for boxed in truths]
-        counts = Counter(label for boxed in truths for label in boxed.objects)
-        if not set(counts) & set(chosen.classes):
+        if not set(box_classes(truths)) & set(chosen.classes):
             raise UserError(
                 f"{task or 'the model'} knows no class of {dataset.name}: "
                 "learn them first, or compare the names with `jaxinc inspect`"
             )
         images, kind = [boxed.image for boxed in truths], kind or chosen.settings.ap
         detections = detect(model.network, images, [chosen])[chosen.name]
-        scores = average_precisions(truths, detections, chosen.classes, kind)
-        return TaskEvaluation(
-            map=fmean(scores.values()),
+        result = score_detections(
+            chosen.name,
+            chosen.classes,
+            truths,
+            detections,
             ap_kind=kind,
-            per_class=scores,
-            task=chosen.name,
-            images=len(images),
+            min_score=MIN_SCORE if min_score is None else min_score,
             trained_on=sum(any(d in t.seen for t in model.tasks) for d in digests(images)),
-            unknown_classes={c: n for c, n in sorted(counts.items()) if c not in chosen.classes},
         )
+        if report is not None:
+            write_report(report, result, truths, detections)
+        return result
 
     def describe_data(self, dataset: BoxedDataset) -> dict[str, Any]:
         # An image that is in several splits, such as `train` and `trainval`, counts once.

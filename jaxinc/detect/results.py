@@ -58,7 +58,9 @@ class Detected:
 
 @dataclass(frozen=True)
 class TaskEvaluation:
-    """One task's average precision.
+    """One task's average precision, and its precision and recall at one score and an IoU of 0.5.
+
+    A fraction whose denominator is 0 is None.
 
     Attributes:
         map: The mean of `per_class`.
@@ -68,12 +70,22 @@ class TaskEvaluation:
         images: How many were scored.
         trained_on: How many of them the model has learned.
         unknown_classes: The data's other classes and their numbers of boxes.
+        min_score: The score from which a detection counts for precision and recall.
+        precision: The share of those detections, over all classes, that hit a true box.
+        recall: The share of the true boxes, over all of the task's classes, that they hit.
+        per_class_precision: The precision of each of the task's classes.
+        per_class_recall: The recall of each.
     """
 
-    map: float
+    map: float | None
     ap_kind: str
     per_class: dict[str, float]
     task: str
     images: int
     trained_on: int
     unknown_classes: dict[str, int]
+    min_score: float
+    precision: float | None
+    recall: float | None
+    per_class_precision: dict[str, float | None]
+    per_class_recall: dict[str, float | None]

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 
 APKind = Literal["all-point", "11-point", "coco"]
+IOU = 0.5  # that a true positive needs
 
 
 class Truth(Protocol):
@@ -31,6 +32,19 @@ class ScoredBoxes(NamedTuple):
     boxes: np.ndarray  # [n, 4], as [x1, y1, x2, y2] in the image's pixels
     labels: Sequence[str]  # [n]
     scores: np.ndarray  # [n]
+
+    def above(self, score: float) -> "ScoredBoxes":
+        """Return only the detections from `score` up."""
+        rows = np.flatnonzero(self.scores >= score)
+        return ScoredBoxes(self.boxes[rows], [self.labels[row] for row in rows], self.scores[rows])
+
+
+class Matches(NamedTuple):
+    """How an image's n detections meet its m true boxes. What is ignored is in no field."""
+
+    hits: np.ndarray  # bool [n], the true positives
+    false_alarms: np.ndarray  # bool [n], the false positives
+    misses: np.ndarray  # bool [m], the false negatives
 
 
 def overlaps(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -56,7 +70,7 @@ def average_precisions(
     found: Sequence[ScoredBoxes],
     classes: Sequence[str],
     kind: APKind,
-    iou: float = 0.5,
+    iou: float = IOU,
 ) -> dict[str, float]:
     """Compute each class's average precision (AP).
 
@@ -78,8 +92,10 @@ def average_precisions(
     outcomes: dict[str, list[tuple[float, bool]]] = {name: [] for name in classes}
     num_objects = dict.fromkeys(classes, 0)
     for truth, detections in zip(truths, found, strict=True):
-        for name, score, true_positive in _match_detections(truth, detections, iou):
-            outcomes.get(name, []).append((score, true_positive))
+        hits, false_alarms, _ = match_detections(truth, detections, iou)
+        for row in np.flatnonzero(hits | false_alarms):
+            outcome = float(detections.scores[row]), bool(hits[row])
+            outcomes.get(detections.labels[row], []).append(outcome)
         for name, ignored in zip(truth.labels, truth.difficult | truth.crowd, strict=True):
             if name in num_objects and not ignored:
                 num_objects[name] += 1
@@ -90,27 +106,35 @@ def average_precisions(
     }
 
 
-def _match_detections(
-    truth: Truth, found: ScoredBoxes, threshold: float
-) -> list[tuple[str, float, bool]]:
-    """Match greedily by score. Return (label, score, true positive) unless ignored."""
+def match_detections(truth: Truth, found: ScoredBoxes, iou: float = IOU) -> Matches:
+    """Match an image's detections to the true boxes of their class, greedily by score.
+
+    A detection of a difficult box, or one that lies in a crowd and hits nothing, is ignored.
+
+    Args:
+        truth: The image's m true boxes.
+        found: Its n detections.
+        iou: The IoU that a true positive needs.
+
+    Returns:
+        Which detections are hits and false alarms, and which true boxes are missed.
+    """
     ious, covered = overlaps(found.boxes, truth.boxes)
     labels = np.array(truth.labels, str)
-    matched: set[int] = set()
-    outcomes = []
+    hits, false_alarms = np.zeros((2, len(found.scores)), bool)
+    misses = ~(truth.difficult | truth.crowd)
     for row in np.argsort(-found.scores, kind="stable"):
         same_class = labels == found.labels[row]
         candidate_ious = np.where(same_class & ~truth.crowd, ious[row], 0)
-        best = int(candidate_ious.argmax()) if candidate_ious.max(initial=0) >= threshold else None
+        best = int(candidate_ious.argmax()) if candidate_ious.max(initial=0) >= iou else None
         if best is not None and truth.difficult[best]:
             continue
-        true_positive = best is not None and best not in matched
-        if best is not None:
-            matched.add(best)
-        crowds = truth.crowd & (same_class | (labels == ""))
-        if true_positive or not (covered[row, crowds] >= threshold).any():
-            outcomes.append((found.labels[row], float(found.scores[row]), true_positive))
-    return outcomes
+        if best is not None and misses[best]:
+            hits[row], misses[best] = True, False
+        else:
+            crowds = truth.crowd & (same_class | (labels == ""))
+            false_alarms[row] = not (covered[row, crowds] >= iou).any()
+    return Matches(hits, false_alarms, misses)
 
 
 def _integrate_precision(

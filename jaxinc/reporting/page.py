@@ -1,20 +1,18 @@
 """Build one self-contained HTML page from runs' results. It needs no model and no data."""
 
-import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jinja2
 import numpy as np
 
 from jaxinc.errors import UserError
 from jaxinc.reporting import figures, tables
 from jaxinc.reporting.drawing import illustration_file
 from jaxinc.reporting.files import Destination
-from jaxinc.reporting.groups import Group, Run, Spread, group_runs
-from jaxinc.utils.text import points, printable
+from jaxinc.reporting.groups import Group, Run, group_runs
+from jaxinc.reporting.templates import render_page
 
 _SCORE_NAMES = {"accuracy": "accuracy", "map": "mAP"}
 _STEP_NAMES = {"class": "exposure", "task": "task", "data set": "data set"}  # by `column_noun`
@@ -98,29 +96,6 @@ def _read_strips(run: Run) -> list[Strip]:
     ]
 
 
-def _format_cell(value: Any) -> Any:
-    if isinstance(value, Spread):
-        return points(*value)
-    if value is None:
-        return ""
-    return printable(value) if type(value) is str else value  # Jinja's `Markup` stays as it is
-
-
-def _load_template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("jaxinc.reporting", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=_format_cell,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["embedded"] = lambda content, kind: (
-        f"data:{kind};base64,{base64.b64encode(content).decode()}"
-    )
-    return environment.get_template("page.html")
-
-
 def write_report(runs: Sequence[Run], out: Path, images: bool = True) -> list[Group]:
     """Write the report's page, and its figures and tables in a folder beside it.
 
@@ -164,7 +139,8 @@ def write_report(runs: Sequence[Run], out: Path, images: bool = True) -> list[Gr
     }
     for panel in (curves, *(panel for section in sections for panel in section.panels)):
         files |= {f"{panel.name}.png": panel.chart.png, f"{panel.name}.csv": panel.table.csv()}
-    page = _load_template().render(
+    page = render_page(
+        "page.html",
         score=score,
         columns=" or ".join("classes" if noun == "class" else f"{noun}s" for noun in nouns),
         groups=groups,
