@@ -7,6 +7,7 @@ from . import train as train
 from .api.editing import Change as Change
 from .api.editing import forget as forget
 from .api.editing import history as history
+from .api.editing import merge as merge
 from .api.editing import redo as redo
 from .api.editing import rename as rename
 from .api.editing import undo as undo

@@ -1,14 +1,26 @@
-"""`rename` and `forget`, and moving along a model's history."""
+"""`rename`, `forget` and `merge`, and moving along a model's history."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from jaxinc.api.models import ModelLike, find_store, lock_for_change, read_model, refresh
+from jaxinc.api.arguments import require_paths
+from jaxinc.api.models import (
+    AnyModel,
+    ModelLike,
+    find_store,
+    load,
+    lock_for_change,
+    read_model,
+    refresh,
+)
 from jaxinc.core.storage import save_model
+from jaxinc.data.sources import PathLike
 from jaxinc.errors import UserError
 from jaxinc.experiment.folder import require_own
+from jaxinc.store.disk import is_vacant
 from jaxinc.store.history import Entry
 from jaxinc.utils.progress import log
-from jaxinc.utils.text import plural
+from jaxinc.utils.text import list_names, plural
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,34 @@ def forget(model: ModelLike, name: str, *, task: str | None = None) -> None:
     with lock_for_change(model) as store:
         stored, summary = read_model(store), f"forgot {name}{_within(task)}"
         refresh(model, save_model(store, stored.forget(name, task), stored, summary, forgets=True))
+
+
+def merge(models: Iterable[ModelLike], out: PathLike) -> AnyModel:
+    """Make one detector that has all the tasks of several, each exactly as it was.
+
+    Args:
+        models: Two or more folders or loaded models, which stay as they are. They need one method,
+            the same backbone bit for bit, and no task's name in common.
+        out: The new model's folder, which must be absent or empty.
+
+    Returns:
+        The new model, as `load` would return it. A new task starts from the first one's settings.
+    """
+    require_paths(out=out)
+    listed = list(models) if isinstance(models, Iterable) and not isinstance(models, str) else []
+    if len(listed) < 2:
+        raise UserError("a merge needs at least two models: list them all")
+    require_own(store := find_store(out))
+    loaded = [load(model) for model in listed]
+    folders = [model.origin.folder.resolve() for model in loaded if model.origin]
+    if store.folder.resolve() in folders:
+        raise UserError(f"--out {store.folder} is one of the models to merge: choose a new folder")
+    if not is_vacant(store.folder):
+        raise UserError(f"--out {store.folder} exists and is not empty: choose a new folder")
+    names = [
+        model.origin.folder.resolve().name if model.origin else model.title for model in loaded
+    ]
+    return save_model(store, loaded[0].merge(loaded[1:]), None, f"merged {list_names(names)}")
 
 
 def history(model: ModelLike) -> list[Change]:

@@ -212,3 +212,13 @@ def forget(model: Model, name: str, task: Task = None) -> None:
     """Drop a class or a task."""
     jaxinc.forget(model, name, task=task)
     say(f"{model}: forgot {name}")
+
+
+@app.command()
+def merge(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Two or more.")],
+    out: Annotated[str, typer.Option(metavar="MODEL", help="The new model's folder.")],
+) -> None:
+    """Make one detector with all the tasks of several that have the same backbone."""
+    tasks = jaxinc.merge(models, out).describe()["tasks"]
+    say(f"created {out}: the tasks {', '.join(tasks)} from {len(models)} models")

@@ -76,8 +76,8 @@ def learn(
     recipe = problem.find_method(name)
     inherited = problem.inherit_settings(stored, request) if stored else None
     settings = _choose_settings(problem, name, inherited, given)
-    if stored:
-        require_fixed(store, stored.settings, settings)
+    if inherited:
+        require_fixed(store, inherited, settings)  # after a merge, a task can have its own seed
         if "backbone" in given and plugins.is_plugin(settings.backbone):
             plugins.load(settings.backbone)
         find_loaded_source(settings.backbone)

@@ -1,6 +1,7 @@
 """The base class of stored models."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -11,6 +12,7 @@ from flax import nnx
 from jaxinc.core.settings import Settings
 from jaxinc.core.state import Codec, State
 from jaxinc.data.sources import Pictures
+from jaxinc.errors import UserError
 from jaxinc.store.generations import Groups
 
 
@@ -64,6 +66,37 @@ class Model(ABC):
     @abstractmethod
     def forget(self, name: str, task: str | None = None) -> Self:
         """Return it without a class or a task."""
+
+    @property
+    def title(self) -> str:
+        """What messages call it: its folder, from the working folder if it lies below that."""
+        if self.origin is None:
+            return "an unsaved model"
+        folder, here = self.origin.folder, Path.cwd()
+        return str(folder.relative_to(here) if folder.is_relative_to(here) else folder)
+
+    def merge(self, others: Sequence["Model"]) -> Self:
+        """Return one model that knows what it and all of `others` know."""
+        raise UserError(f"{self.title} is a {self.kind}, which cannot be merged: pass detectors")
+
+    def _require_alike(self, other: "Model") -> None:
+        """Refuse to merge with a model of another kind or method, or if either method has state."""
+        if other.kind != self.kind:
+            raise UserError(
+                f"{self.title} is a {self.kind} and {other.title} is a {other.kind}: "
+                "merge models of one kind"
+            )
+        if other.method != self.method:
+            raise UserError(
+                f"{self.title} uses {self.method} and {other.title} uses {other.method}: "
+                "merge models of one method"
+            )
+        for model in self, other:
+            if model.state:
+                raise UserError(
+                    f"{model.title} holds state of {model.method}, which cannot be merged: "
+                    "teach one model all the data instead"
+                )
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:

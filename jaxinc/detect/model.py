@@ -22,9 +22,13 @@ from jaxinc.detect.task import CODEC, Task
 from jaxinc.errors import UserError
 from jaxinc.nn.factory import BackboneConfig
 from jaxinc.nn.precision import Precision
+from jaxinc.store.checkpoints import hash_arrays
 from jaxinc.store.generations import Groups
 from jaxinc.utils.config import suggest
 from jaxinc.utils.names import find_name, require_distinct
+
+# Fixed settings that only say where the first weights came from. Merged tasks can differ in these.
+_SOURCE_KEYS = "backbone", "pretrained", "weights", "seed"
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -141,6 +145,60 @@ class DetectorModel(Model):
         for gone in set(self.names) - {other.name for other in tasks}:
             former_names = record_removal(former_names, gone)
         return replace(self, tasks=tasks, former_names=former_names)
+
+    def merge(self, others: Sequence[Model]) -> Self:
+        """Return it with the tasks of `others` after its own, each exactly as it is.
+
+        Args:
+            others: Detectors with its method and its backbone, bit for bit.
+
+        Returns:
+            A model with its settings, and the sum of all their steps.
+        """
+        models, owners = [self], dict.fromkeys(self.names, self)
+        for other in others:
+            self._require_alike(other)
+            assert isinstance(other, type(self))
+            self._require_same_network(other)
+            if name := next((name for name in other.names if name in owners), None):
+                raise UserError(
+                    f"{owners[name].title} and {other.title} both have a task called {name}: "
+                    "give one another name with `jaxinc rename`"
+                )
+            models.append(other)
+            owners |= dict.fromkeys(other.names, other)
+        # A former name stays unless it is another model's task, or would lead to two tasks.
+        heirs: dict[str, list[str]] = {}
+        for model in models:
+            for former, present in model.former_names.items():
+                if owners.get(former, model) is model:
+                    heirs.setdefault(former, []).append(present)
+        return replace(
+            self,
+            tasks=tuple(task for model in models for task in model.tasks),
+            former_names={former: names[0] for former, names in heirs.items() if len(names) == 1},
+            steps=sum(model.steps for model in models),
+        )
+
+    def _require_same_network(self, other: Self) -> None:
+        """Refuse a detector whose heads would read other features or anchors under this one."""
+
+        def identify(model: DetectorModel) -> object:
+            manifest, groups = replace(model, tasks=(), former_names={}).pack()
+            return manifest, {name: hash_arrays(arrays) for name, arrays in groups.items()}
+
+        for key in self.settings.fixed:
+            ours, theirs = getattr(self.settings, key), getattr(other.settings, key)
+            if key not in _SOURCE_KEYS and ours != theirs:
+                raise UserError(
+                    f"{self.title} was made with {key}={ours} and {other.title} with "
+                    f"{key}={theirs}: merge models that agree in it"
+                )
+        if identify(self) != identify(other):
+            raise UserError(
+                f"the backbones of {self.title} and {other.title} differ or have trained apart, "
+                "and a task works only on its own: teach one model the other's data instead"
+            )
 
     def describe(self) -> dict[str, Any]:
         shared = self.settings.model_dump(mode="json")
