@@ -35,7 +35,7 @@ class ScoredBoxes(NamedTuple):
 
     def above(self, score: float) -> "ScoredBoxes":
         """Return only the detections from `score` up."""
-        rows = np.flatnonzero(self.scores >= score)
+        rows = np.flatnonzero(self.scores >= score).tolist()
         return ScoredBoxes(self.boxes[rows], [self.labels[row] for row in rows], self.scores[rows])
 
 
@@ -93,7 +93,7 @@ def average_precisions(
     num_objects = dict.fromkeys(classes, 0)
     for truth, detections in zip(truths, found, strict=True):
         hits, false_alarms, _ = match_detections(truth, detections, iou)
-        for row in np.flatnonzero(hits | false_alarms):
+        for row in np.flatnonzero(hits | false_alarms).tolist():
             outcome = float(detections.scores[row]), bool(hits[row])
             outcomes.get(detections.labels[row], []).append(outcome)
         for name, ignored in zip(truth.labels, truth.difficult | truth.crowd, strict=True):
