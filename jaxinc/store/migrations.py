@@ -65,7 +65,7 @@ def read_generation(
         load: Reads a checkpoint, after checking its files against some checksums.
     """
     manifest = dict(manifest)
-    arrays = load(folder / "arrays", manifest.pop("checksums"))
+    arrays = load(folder / "arrays", manifest.pop("checksums", {}))  # format 1 may have none
     if "epochs" in manifest:  # a snapshot, whose optimiser is gone: its stage starts again
         return {"position": None}, {}
     if not manifest:  # the features of a block of images
