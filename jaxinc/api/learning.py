@@ -22,6 +22,7 @@ from jaxinc.data.sources import Data, Pictures, open_clip, open_dataset
 from jaxinc.detect.results import LearnedTask
 from jaxinc.errors import UserError
 from jaxinc.experiment.folder import require_own
+from jaxinc.utils.progress import log
 
 
 def learn(
@@ -40,7 +41,7 @@ def learn(
         model: Its folder. Or a loaded model, which is then updated along with its folder.
         data: Images with labels or with boxes, as for `open_dataset`.
         method: A name, a class, or `module:Class`. By default, the model's own, and for a new model
-            `ridge` for labels and `afd` for boxes.
+            `ridge` for labels and `frozen-vit` for boxes, or `afd` if the backbone is a ResNet.
         split: The split to learn. By default, the training split.
         task: For boxes, the task's name. By default, that of the data's folder.
         classes: For boxes, all the classes that the data labels, in place of its own list.
@@ -68,6 +69,12 @@ def learn(
         request = Request(dataset.select(split, "train"), dataset, task, classes)
         after, result = driver.learn(problem, store, stored, request, method, settings)
     refresh(model, after)
+    if isinstance(result, LearnedTask) and result.failed:
+        log.warning(
+            "the task %s was saved, but finds next to nothing: check its boxes, give more images "
+            "or epochs, or take it back with `jaxinc undo`",
+            result.task,
+        )
     return result
 
 

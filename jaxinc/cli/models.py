@@ -44,7 +44,7 @@ def learn(
         bool, typer.Option("--unsupervised", help="DATA is one clip of one object, with no label.")
     ] = False,
 ) -> None:
-    """Create MODEL, or teach it what is new in DATA: by ridge for labels, by afd for boxes."""
+    """Create MODEL, or teach it what is new in DATA: labels by ridge, boxes by frozen-vit."""
     settings = parse_settings(assignments, method)
     if unsupervised and (split or task or classes):
         raise jaxinc.UserError(
@@ -66,6 +66,8 @@ def learn(
                 settings=settings,
             )
     output.print_learned(model, done)
+    if isinstance(done, jaxinc.LearnedTask) and done.failed:
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -16,8 +16,8 @@ Method = Annotated[
     str | None,
     typer.Option(
         help="For labels: finetune, lwf, ewc, icarl-d, icarl-nd, e2eil-d, e2eil-nd, der++, bic, "
-        "joint, ncm, ridge. For boxes: finetune, lwf, feature, attention, afd-bu, afd-td, afd, "
-        "joint, frozen. Or module:Class."
+        "joint, ncm, ridge. For boxes: frozen-vit, finetune, lwf, feature, attention, afd-bu, "
+        "afd-td, afd, joint, frozen. Or module:Class."
     ),
 ]
 Split = Annotated[str | None, typer.Option(help="Take this split of the data instead.")]

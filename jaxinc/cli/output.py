@@ -71,6 +71,9 @@ def print_learned(model: str, done: "jaxinc.Learned | jaxinc.LearnedTask") -> No
             if name not in done.classes:
                 say(f"dropped {name}: all of its images have moved")
     _print_setting_changes(done)
+    if isinstance(done, jaxinc.LearnedTask) and done.evaluation:
+        say(f"At scale={done.scale}, on {done.scored_on}:")
+        print_task_evaluation(done.evaluation)
     if isinstance(done, jaxinc.Learned) and (decision := done.decision):
         say(f"{'a new' if decision.new else 'a known'} object: {decision.label}")
         if decision.distance is not None:

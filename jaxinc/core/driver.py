@@ -72,7 +72,7 @@ def learn(
         The model that the folder now holds, and an account of what was done.
     """
     given = merge({} if given is None else given)
-    name = _choose_method(problem, store, stored, method)
+    name = _choose_method(problem, store, stored, method) or problem.choose_default_method(given)
     recipe = problem.find_method(name)
     inherited = problem.inherit_settings(stored, request) if stored else None
     settings = _choose_settings(problem, name, inherited, given)
@@ -98,10 +98,10 @@ def learn(
 
 def _choose_method(
     problem: Problem[Any, Any], store: Store, stored: Model | None, asked: str | type[Method] | None
-) -> str:
+) -> str | None:
     name = None if asked is None else problem.name_method(asked)
     if stored is None:
-        return name or problem.default_method
+        return name
     if name not in (None, stored.method):
         raise UserError(f"{store.folder} uses {stored.method}: drop --method, or start a new model")
     if name is None and plugins.is_plugin(stored.method) and not plugins.find_loaded(stored.method):

@@ -77,11 +77,13 @@ class Method:
         before = optimizer = values.get("optimizer", "sgd")
         backbone = layer.get("backbone")
         if isinstance(backbone, str) and backbone != values.get("backbone"):
-            optimizer = "adamw" if find_patch_size(backbone) else optimizer
+            optimizer = "adamw" if find_patch_size(backbone) and optimizer == "sgd" else optimizer
         optimizer = layer.get("optimizer", optimizer)
         if not isinstance(optimizer, str) or optimizer == before:  # `parse` refuses the first
             return values
-        rates = _ADAMW_DEFAULTS if optimizer == "adamw" else cls.defaults
+        rates = {} if optimizer == "sgd" else _ADAMW_DEFAULTS
+        if optimizer == cls.defaults.get("optimizer", "sgd"):
+            rates = dict(cls.defaults)
         keys = _ADAMW_DEFAULTS.keys() & cls.Settings.model_fields.keys()
         others = {key: value for key, value in values.items() if key not in keys}
         return others | {key: rates[key] for key in keys & rates.keys()} | {"optimizer": optimizer}

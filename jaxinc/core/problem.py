@@ -72,6 +72,10 @@ class Problem(ABC, Generic[M, Data]):
         names = [name for name, known in self.methods.items() if known is method]
         return names[0] if names else plugins.register(method)
 
+    def choose_default_method(self, given: Mapping[str, Any]) -> str:
+        """Return the method of a model that `learn` creates with the `given` settings."""
+        return self.default_method
+
     @abstractmethod
     def create(self, method: str, settings: Any) -> M:
         """Return a model that knows nothing yet. This may download the backbone's weights."""

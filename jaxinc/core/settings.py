@@ -84,9 +84,10 @@ class Settings(BackboneSettings):
 
     fixed: ClassVar[tuple[str, ...]] = "backbone", "pretrained", "weights", "seed"  # at creation
 
-    optimizer: Literal["sgd", "adamw"] = Field(
+    optimizer: Literal["sgd", "adamw", "muon"] = Field(
         default="sgd",
-        description="`sgd` with momentum, as in PyTorch, or `adamw`, the default for a ViT.",
+        description="`sgd` with momentum, as in PyTorch; `adamw`, the default for training a ViT; "
+        "or `muon`, which orthogonalises the updates of hidden layers and takes AdamW's rates.",
     )
     schedule: Literal["steps", "cosine"] = Field(
         default="steps",
@@ -105,7 +106,7 @@ class Settings(BackboneSettings):
     lr_decay: LrDecay = 5
     lr_marks: LrMarks = (0.7, 0.9)
     warmup: Warmup = 0
-    momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum, or AdamW's β₁.")
+    momentum: float = Field(default=0.9, ge=0, lt=1, description="The momentum, or AdamW's β₁.")
     weight_decay: WeightDecay = 1e-5
     clip: Clip = None
     options: dict[str, Any] = Field(
@@ -157,7 +158,7 @@ class Settings(BackboneSettings):
     def optimizer_config(self) -> OptimizerConfig:
         """Return the optimiser and the schedule, for `jaxinc.train.make_optimizer`."""
         scale = self.backbone_lr_scale
-        if scale is None and self.optimizer == "adamw" and self.pretrained:
+        if scale is None and self.optimizer != "sgd" and self.pretrained:
             scale = 0.01 if find_patch_size(self.backbone) else 0.1
         keys = vars(OptimizerConfig()).keys() & type(self).model_fields.keys()
         values = {key: getattr(self, key) for key in keys}

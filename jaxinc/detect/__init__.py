@@ -6,6 +6,7 @@ the background and the task's classes follow. Functions take one image unless th
 
 from jaxinc.detect import losses, ops
 from jaxinc.detect.batches import make_batch
+from jaxinc.detect.frozen.module import FrozenFasterRCNN
 from jaxinc.detect.head import Detections, Limits
 from jaxinc.detect.learner import Learner
 from jaxinc.detect.matching import Targets
@@ -21,6 +22,7 @@ __all__ = [
     "DetectorModel",
     "DetectorOutputs",
     "FasterRCNN",
+    "FrozenFasterRCNN",
     "Learner",
     "Limits",
     "Method",

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxinc.detect.matching import Targets
-from jaxinc.detect.ops.boxes import STRIDE, iou
+from jaxinc.detect.ops.boxes import STRIDE, coverage, iou
 from jaxinc.detect.rpn import Proposals, smooth_l1
 
 
@@ -58,14 +58,9 @@ def top_down_map(
     ious = jnp.where(usable, iou(proposals.boxes, targets.boxes), 0)
     chosen = ious > ious.max(0, keepdims=True) / 2
     weights = (chosen / jnp.maximum(chosen.sum(0, keepdims=True), 1)).sum(1)
-
-    def covered(axis: int, count: int) -> Array:
-        """[proposals, count]: the share of each cell along `axis`."""
-        start, end = jnp.split(proposals.boxes[:, axis::2] / stride, 2, axis=1)
-        edges = jnp.arange(count)[None]
-        return (end - edges).clip(0, 1) - (start - edges).clip(0, 1)
-
-    return jnp.einsum("p,ph,pw->hw", weights, covered(1, rows), covered(0, columns))
+    boxes = proposals.boxes / stride
+    down, across = coverage(boxes[:, 1::2], rows), coverage(boxes[:, 0::2], columns)
+    return jnp.einsum("p,ph,pw->hw", weights, down, across)
 
 
 def outputs(

@@ -1,6 +1,6 @@
 """Detecting in any number of images: one pass of the backbone for all the tasks of a scale."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -55,12 +55,17 @@ def _compile_pool(trunk: Structure[FasterRCNN]) -> Callable[[Any, Any], Any]:
     return parallel.map_batches(pool)
 
 
+def count_batch_images() -> int:
+    """Return how many images go through the network at once, over all devices."""
+    return jax.device_count() * (1 if jax.default_backend() == "cpu" else 4)
+
+
 def _read_batches(
     images: Sequence[Picture], scale: int, stride: int
 ) -> Iterator[tuple[Sequence[int], Any]]:
     """Each batch's rows of `images`, and its pixels and sizes laid out for the devices."""
     canvases = threads().map(lambda image: choose_canvas(image.size, scale, stride), images)
-    size = jax.device_count() * (1 if jax.default_backend() == "cpu" else 4)
+    size = count_batch_images()
     groups = group_by_canvas(list(canvases)).items()
     batches = [(canvas, rows) for canvas, group in groups for rows in chunks(group, size)]
     for canvas, rows in track(batches, "detecting", len(batches)):
@@ -71,6 +76,7 @@ def _read_batches(
 
 def pool_features(network: Network, images: Sequence[Picture], settings: Settings) -> np.ndarray:
     """Return the mean of the shared map over each image's cells, [n, channels]."""
+    assert settings.scale is not None
     trunk, arrays = network.replicate(settings.precision)
     features = np.zeros((len(images), network.build(None).feature.channels), np.float32)
     for rows, batch in _read_batches(images, settings.scale, network.stride):
@@ -99,11 +105,14 @@ def detect(
     return {task.name: [found[task.name, row] for row in range(len(images))] for task in tasks}
 
 
-def predict(
-    network: Network, images: Sequence[Picture], tasks: Sequence[Task], min_score: float
+def join_tasks(
+    results: Mapping[str, Sequence[ScoredBoxes]],
+    images: Sequence[Picture],
+    tasks: Sequence[Task],
+    min_score: float,
 ) -> list[Detected]:
-    """Return all tasks' detections from `min_score` up, for each image."""
-    results, predictions = detect(network, images, tasks), []
+    """Return, for each image, all tasks' detections in `results` from `min_score` up."""
+    predictions = []
     for row, image in enumerate(images):
         found = []
         for task in tasks:
@@ -112,7 +121,7 @@ def predict(
                 for box, label, score in zip(*results[task.name][row], strict=True)
                 if score >= min_score
             ]
-            if len(own) == task.limits.detections and own[-1].score >= MIN_SCORE:
+            if len(own) >= task.limits.detections and own[-1].score >= MIN_SCORE:
                 log.warning(
                     "%s may hold more than %s's %d detections", image.name, task.name, len(own)
                 )

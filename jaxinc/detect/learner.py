@@ -20,7 +20,7 @@ from jaxinc.detect.objective import NEW, OLD, TEACHER, DetectorObjective, Teache
 from jaxinc.detect.settings import Settings
 from jaxinc.detect.task import CODEC, Task, TrainingImage
 from jaxinc.errors import UserError
-from jaxinc.metrics.precision import overlaps
+from jaxinc.metrics.precision import ScoredBoxes, overlaps
 from jaxinc.nn.state import add_prefix, freeze, get_arrays
 from jaxinc.utils.progress import log
 from jaxinc.utils.text import plural
@@ -38,6 +38,8 @@ class TaskData:
         images: The new images.
         classes: Those that its head is to have a slot for.
         labelled: Those that the images' data set labels, so that no box means no object.
+        known: The data's other images, which the task has learned as they are.
+        validation: The data's validation split, which may be empty. None asks for no score.
     """
 
     task: str
@@ -45,6 +47,27 @@ class TaskData:
     images: Sequence[BoxedImage]
     classes: tuple[str, ...]
     labelled: tuple[str, ...]
+    known: Sequence[BoxedImage] = ()
+    validation: Sequence[BoxedImage] | None = None
+
+
+def add_pseudo_labels(
+    images: Sequence[BoxedImage], found: Sequence[ScoredBoxes], absent: Sequence[str]
+) -> list[BoxedImage]:
+    """Return `images` with what was `found` of the `absent` classes, which they do not label."""
+    completed, added = list(images), 0
+    for row, detections in enumerate(found):
+        for box, label, score in zip(*detections, strict=True):
+            taken = overlaps(box[None], completed[row].boxes)[0].max(initial=0) > 0.3
+            if label in absent and score >= _PRESENT and not taken:
+                completed[row], added = completed[row].add_box(box, label), added + 1
+    log.warning(
+        "the data does not label %s, so the model supplied %s of its own. "
+        "If the images are fully labelled, list all their classes with --classes",
+        ", ".join(absent),
+        plural(added, "box"),
+    )
+    return completed
 
 
 class Learner(base.Learner[DetectorModel]):
@@ -67,7 +90,7 @@ class Learner(base.Learner[DetectorModel]):
             self.model = self.model.with_task(self._prepare_task(one))
         self._untrained = self.model.tasks  # the teacher's heads, however often a method fits
 
-    def _prepare_task(self, data: TaskData) -> Task:
+    def _add_classes(self, data: TaskData) -> Task:
         """The task, new or known, with a slot for each of the data's classes."""
         module = self.model.build(None)
         rngs = self.settings.make_rngs("head", self.step, data.task)
@@ -75,18 +98,24 @@ class Learner(base.Learner[DetectorModel]):
             task = self.model.task(data.task)
             added = [name for name in data.classes if name not in task.classes]
             module.add_classes(added, task.name, rngs=rngs)
-            # One of them may have been forgotten, and its old images must not pass for learned.
-            fresh = {name: f"{name}\0{self.step}" for name in added}
-            task = replace(task, first_names={**task.first_names, **fresh})
         else:
             task = Task(data.task, data.settings, head={})
             module.add_task(task.name, data.classes, rngs=rngs)
+        head = get_arrays(module.heads[list(module.tasks).index(task.name)])
+        return replace(task, head=jax.device_get(head), classes=module.tasks[task.name])
+
+    def _prepare_task(self, data: TaskData) -> Task:
+        """The task with the data's classes and settings, and with its images as learned."""
+        task = self._add_classes(data)
+        if task.name in self.before.names:
+            # A class may have been forgotten, and its old images must not pass for learned.
+            added = task.classes[len(self.before.task(task.name).classes) :]
+            fresh = {name: f"{name}\0{self.step}" for name in added}
+            task = replace(task, first_names={**task.first_names, **fresh})
         seen = {boxed.image.digest: task.hash_boxes(boxed) for boxed in data.images}
         return replace(
             task,
             settings=data.settings,
-            head=jax.device_get(get_arrays(module.heads[list(module.tasks).index(task.name)])),
-            classes=module.tasks[task.name],
             max_objects=max(task.max_objects, *(len(boxed.objects) for boxed in data.images)),
             seen={**task.seen, **seen},
             # An exemplar whose boxes for the same classes have been corrected is out of date.
@@ -103,20 +132,7 @@ class Learner(base.Learner[DetectorModel]):
         task = self.before.task(data.task) if data.task in self.before.names else None
         if task and (absent := [name for name in task.classes if name not in data.labelled]):
             results = detect(self.before.network, [boxed.image for boxed in images], [task])
-            for row, found in enumerate(results[task.name]):
-                for box, label, score in zip(*found, strict=True):
-                    taken = overlaps(box[None], images[row].boxes)[0].max(initial=0) > 0.3
-                    if label in absent and score >= _PRESENT and not taken:
-                        images[row] = images[row].add_box(box, label)
-            added = sum(
-                len(a.boxes) - len(b.boxes) for a, b in zip(images, data.images, strict=True)
-            )
-            log.warning(
-                "the data does not label %s, so the model supplied %s of its own. "
-                "If the images are fully labelled, list all their classes with --classes",
-                ", ".join(absent),
-                plural(added, "box"),
-            )
+            images = add_pseudo_labels(images, results[task.name], absent)
         classes = (*data.labelled, *(task.classes if task else ()))
         return [TrainingImage(boxed, classes, self.step) for boxed in images]
 

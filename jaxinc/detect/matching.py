@@ -39,6 +39,13 @@ def class_sizes(slots: Array, positive: Array) -> Array:
     return ((slots[:, None] == slots[None]) & positive[None]).sum(1)
 
 
+def cover_ignored(candidates: Array, targets: Targets, threshold: float) -> Array:
+    """Mark the `candidates` [n, 4] with that IoU to an ignored box, or half within one."""
+    within = 2 * intersection(candidates, targets.boxes) >= area(candidates)[:, None]
+    near = iou(candidates, targets.boxes) >= threshold
+    return ((near | within) & (targets.slots == IGNORED)[None]).any(1)
+
+
 def sample(
     key: Array,
     candidates: Array,
@@ -65,14 +72,12 @@ def sample(
         balance: Whether to weigh each positive by one over the number of positives of its class.
     """
     low, high = thresholds
-    every = iou(candidates, targets.boxes)
-    ious = jnp.where(usable[:, None] & (targets.slots > 0)[None], every, 0)
+    ious = iou(candidates, targets.boxes)
+    ious = jnp.where(usable[:, None] & (targets.slots > 0)[None], ious, 0)
     positive = ious.max(1) >= high
     if allow_low_quality_matches:
         positive |= ((ious >= ious.max(0, keepdims=True) - 1e-6) & (ious > 0)).any(1)
-    covered = 2 * intersection(candidates, targets.boxes) >= area(candidates)[:, None]
-    ignored = (((every >= low) | covered) & (targets.slots == IGNORED)[None]).any(1)
-    negative = usable & ~positive & ~ignored & (ious.max(1) < low)
+    negative = usable & ~positive & ~cover_ignored(candidates, targets, low) & (ious.max(1) < low)
 
     count, noise = min(count, len(candidates)), jax.random.uniform(key, usable.shape)
     priority = noise

@@ -1,7 +1,8 @@
 """The base class of every method for boxes."""
 
+import math
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from jax import Array
 
@@ -9,9 +10,12 @@ from jaxinc.core import method as base
 from jaxinc.detect.learner import Learner
 from jaxinc.detect.settings import Settings
 from jaxinc.detect.views import Pair
+from jaxinc.errors import UserError
+from jaxinc.utils.config import format_value
 
 EXEMPLAR_KEYS = frozenset({"memory", "sampling", "eta", "exemplar_batch"})
 DISTILLATION_KEYS = EXEMPLAR_KEYS | {"distil", "distil_relative"}
+_MAX_C4_SCALE = 2048
 
 
 class Method(base.Method):
@@ -21,11 +25,13 @@ class Method(base.Method):
 
     Attributes:
         every_head: Whether the teacher uses each old head in turn, and not only the last.
+        design: `c4` for the paper's detector, or `frozen` for a `FrozenFasterRCNN`.
     """
 
     Settings: ClassVar[type[Any]] = Settings
     uses = EXEMPLAR_KEYS
     every_head: ClassVar[bool] = False
+    design: ClassVar[Literal["c4", "frozen"]] = "c4"
 
     def learn(self, learner: Learner) -> None:
         """Learn one step. Override it to keep state, or to attach arrays to the exemplars."""
@@ -48,6 +54,15 @@ class Method(base.Method):
     def reads_own_settings(cls) -> bool:
         """Return whether `distil` may read `self.settings`, as those of this package do not."""
         return not cls.__module__.startswith("jaxinc.")
+
+    @classmethod
+    def check_settings(cls, settings: Any) -> None:
+        super().check_settings(settings)
+        if cls.design == "c4" and (settings.scale or math.inf) > _MAX_C4_SCALE:
+            raise UserError(
+                f"scale={format_value(settings.scale)} needs --method frozen-vit: "
+                f"give a number up to {_MAX_C4_SCALE}"
+            )
 
     @classmethod
     def _optional_keys(cls) -> set[str]:

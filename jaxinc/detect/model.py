@@ -11,15 +11,20 @@ import numpy as np
 from jaxinc.core.model import Model
 from jaxinc.core.names import FormerNames, record_removal, record_rename
 from jaxinc.core.state import Codec
+from jaxinc.data.images import Picture
 from jaxinc.data.records import class_name
 from jaxinc.data.sources import Pictures, open_images
 from jaxinc.detect import inference
+from jaxinc.detect.frozen import inference as frozen
+from jaxinc.detect.frozen.network import FrozenNetwork
+from jaxinc.detect.frozen.task import FrozenTask
 from jaxinc.detect.module import FasterRCNN, TaskInfo
 from jaxinc.detect.network import Network
 from jaxinc.detect.results import Detected
 from jaxinc.detect.settings import Settings
 from jaxinc.detect.task import CODEC, Task
 from jaxinc.errors import UserError
+from jaxinc.metrics.precision import ScoredBoxes
 from jaxinc.nn.factory import BackboneConfig
 from jaxinc.nn.precision import Precision
 from jaxinc.store.checkpoints import hash_arrays
@@ -27,6 +32,10 @@ from jaxinc.store.generations import Groups
 from jaxinc.utils.config import suggest
 from jaxinc.utils.names import find_name, require_distinct
 
+DESIGNS: dict[str, tuple[type[Network], type[Task]]] = {
+    "c4": (Network, Task),
+    "frozen": (FrozenNetwork, FrozenTask),
+}
 # Fixed settings that only say where the first weights came from. Merged tasks can differ in these.
 _SOURCE_KEYS = "backbone", "pretrained", "weights", "seed"
 
@@ -61,7 +70,7 @@ class DetectorModel(Model):
     def build(self, precision: Precision) -> FasterRCNN:
         """Return a module in training mode around its arrays, with all its tasks."""
         module = self.network.build(precision)
-        module.heads.extend([self.network.head_structure.merge(task.head) for task in self.tasks])
+        module.heads.extend([self.network.build_head(task) for task in self.tasks])
         module.task_info = tuple(TaskInfo(t.name, t.classes, t.limits) for t in self.tasks)
         return module
 
@@ -81,11 +90,26 @@ class DetectorModel(Model):
 
     def features(self, images: Pictures) -> np.ndarray:
         """Return the mean of the map that the heads read, for each of `images`: [n, channels]."""
-        return inference.pool_features(self.network, open_images(images), self.settings)
+        pool = (frozen if self.is_frozen else inference).pool_features
+        return pool(self.network, open_images(images), self.settings)
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether it is the configuration on a frozen backbone, and not the paper's C4."""
+        return isinstance(self.network, FrozenNetwork)
+
+    def detect(self, images: Sequence[Picture], task: str) -> list[ScoredBoxes]:
+        """Return one task's detections in each image, at all scores, as `predict` finds them."""
+        return (self if self.is_frozen else self.only(task))._detect_all(images)[task]
+
+    def _detect_all(self, images: Sequence[Picture]) -> dict[str, list[ScoredBoxes]]:
+        detect = (frozen if self.is_frozen else inference).detect
+        return detect(self.network, images, self.tasks)
 
     def predict(self, images: Pictures, min_score: float = inference.MIN_SCORE) -> list[Detected]:
         """Return the detections from `min_score` up in each of `images`, given as to `predict`."""
-        return inference.predict(self.network, open_images(images), self.tasks, min_score)
+        pictures = open_images(images)
+        return inference.join_tasks(self._detect_all(pictures), pictures, self.tasks, min_score)
 
     def task(self, name: str) -> Task:
         """Return the task that is called `name`, or else that once was."""
@@ -231,18 +255,20 @@ class DetectorModel(Model):
             entries.append(entry)
             arrays |= groups
         config, former_names = asdict(self.network.config), dict(self.former_names)
-        return {"backbone": config, "tasks": entries, "former_names": former_names}, arrays
+        manifest = {"design": self.network.design, "backbone": config, "tasks": entries}
+        return manifest | {"former_names": former_names}, arrays
 
     @classmethod
     def unpack(cls, manifest: dict[str, Any], arrays: Groups) -> Self:
         settings = Settings.restore(manifest["settings"])
         config, entries = BackboneConfig.from_json(manifest["backbone"]), manifest["tasks"]
         backbone = arrays.get("frozen", {}), arrays.get("backbone", {})
+        network, task = DESIGNS[manifest["design"]]
         return cls(
             method=manifest["method"],
             settings=settings,
             steps=manifest["steps"],
-            network=Network(config, settings.anchors, *backbone),
-            tasks=tuple(Task.unpack(entry, arrays, f"task{k}") for k, entry in enumerate(entries)),
+            network=network(config, settings.anchors, *backbone),
+            tasks=tuple(task.unpack(entry, arrays, f"task{k}") for k, entry in enumerate(entries)),
             former_names=dict(manifest["former_names"]),
         )

@@ -10,14 +10,14 @@ from jax import Array
 from jaxinc.detect.head import Detections, Limits
 from jaxinc.detect.ops.boxes import RATIOS, STRIDE
 from jaxinc.detect.settings import ANCHORS, StepSettings
-from jaxinc.detect.task_head import TaskHead, later_stages, remove_slot
+from jaxinc.detect.task_head import TaskHead, later_stages
 from jaxinc.detect.views import DetectorOutputs
 from jaxinc.errors import UserError
 from jaxinc.nn.backbone import Backbone, FeatureInfo
 from jaxinc.nn.factory import Factory, resolve_backbone
 from jaxinc.nn.norm import freeze_batch_norm
 from jaxinc.nn.precision import Precision, cast
-from jaxinc.nn.state import freeze, get_arrays, with_arrays
+from jaxinc.nn.state import freeze
 from jaxinc.utils.names import find_name, require_distinct
 
 
@@ -115,6 +115,9 @@ class FasterRCNN(nnx.Module):
                 jnp.arange(pixels.shape[2 - k])[None] < sizes[:, k, None] for k in (1, 0)
             )
             images = jnp.where(down[:, :, None, None] & across[:, None, :, None], images, 0)
+        return self._encode(images)
+
+    def _encode(self, images: Array) -> Array:
         return self.backbone.feature_map(cast(images, self.precision), self.feature.name)
 
     def outputs(
@@ -135,8 +138,12 @@ class FasterRCNN(nnx.Module):
         features = self.feature_map(pixels, sizes)
         if sizes is None:
             sizes = jnp.tile(jnp.float32(pixels.shape[2:0:-1]), (len(pixels), 1))
-        head, settings = self.heads[self._find(task)], settings or StepSettings()
-        return DetectorOutputs(head, features, jnp.asarray(sizes), self.anchors, settings)
+        return self._view(self.heads[self._find(task)], features, jnp.asarray(sizes), settings)
+
+    def _view(
+        self, head: TaskHead, features: Array, sizes: Array, settings: StepSettings | None
+    ) -> DetectorOutputs:
+        return DetectorOutputs(head, features, sizes, self.anchors, settings or StepSettings())
 
     def __call__(
         self,
@@ -164,11 +171,11 @@ class FasterRCNN(nnx.Module):
         return TaskHead(self.backbone, self.feature, len(self.anchors) * len(RATIOS), rngs=rngs)
 
     def add_task(self, name: str, classes: Sequence[str], *, rngs: nnx.Rngs) -> None:
-        """Append a head for `classes`, in place. Its RPN starts as a copy of the last task's."""
+        """Append a head for `classes`, in place. A C4 RPN starts as the last task's."""
         require_distinct([*self.tasks, name])
         require_distinct(classes)
         head = self.make_head(rngs)
-        if self.heads:
+        if self.heads and self.anchors:
             head.rpn = nnx.clone(self.heads[-1].rpn)
         self.heads.append(head)
         self.task_info = (*self.task_info, TaskInfo(name))
@@ -196,9 +203,9 @@ class FasterRCNN(nnx.Module):
     def remove_class(self, name: str, task: str | None = None) -> None:
         """Drop a class from a task's head, in place. The later slots move down."""
         index = self._find(task)
-        classes, head = self.task_info[index].classes, self.heads[index]
+        classes = self.task_info[index].classes
         slot = 1 + find_name(classes, name, "class")
-        self.heads[index] = with_arrays(head, remove_slot(get_arrays(head), slot))
+        self.heads[index].remove_slot(slot)
         self._update(index, classes=classes[: slot - 1] + classes[slot:])
 
     def rename_class(self, old: str, new: str, task: str | None = None) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, ClassVar
 
 import jax
 from flax import nnx
@@ -9,6 +10,7 @@ from flax import nnx
 from jaxinc.detect.module import FasterRCNN
 from jaxinc.detect.settings import Settings
 from jaxinc.detect.task_head import TaskHead
+from jaxinc.nn.backbone import Backbone
 from jaxinc.nn.factory import BackboneConfig, initialize_backbone, restore_backbone
 from jaxinc.nn.precision import Precision
 from jaxinc.nn.state import Arrays, Structure, get_arrays, split
@@ -20,12 +22,14 @@ class Network:
     """What all tasks share.
 
     Attributes:
+        design: Which configuration of the detector it is.
         config: How to build the backbone.
         anchors: Their sides.
         frozen: The backbone's arrays that never train, by dotted path.
         trained: Its parameters.
     """
 
+    design: ClassVar[str] = "c4"
     config: BackboneConfig
     anchors: tuple[float, ...]
     frozen: Arrays
@@ -47,7 +51,14 @@ class Network:
     @cached_property
     def _parts(self) -> tuple[Structure[FasterRCNN], Arrays]:
         backbone = restore_backbone(self.config, self.frozen | self.trained)
-        return split(FasterRCNN(backbone, anchors=self.anchors, rngs=nnx.Rngs()))
+        return split(self._make_module(backbone))
+
+    def _make_module(self, backbone: Backbone) -> FasterRCNN:
+        return FasterRCNN(backbone, anchors=self.anchors, rngs=nnx.Rngs())
+
+    def build_head(self, task: Any) -> Any:
+        """Return one of `FasterRCNN.heads`, around the arrays of a stored `Task`."""
+        return self.head_structure.merge(task.head)
 
     def build(self, precision: Precision) -> FasterRCNN:
         """Return a module in training mode, with no task."""

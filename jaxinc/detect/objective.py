@@ -57,6 +57,22 @@ def _select(stack: TaskHead, indices: Array) -> TaskHead:
     return jax.tree.map(lambda array: lax.dynamic_index_in_dim(array, indices[0], 0, False), stack)
 
 
+def weigh_distillation(method: Any, pair: Pair) -> dict[str, Array]:
+    """Return each of the method's distillation losses times λ, [n], by the name of its term."""
+    if (losses := method.distil(pair)) is None:
+        return {}
+    settings, cells = pair.student.settings, pair.student.cells
+    weight: Array | float | None = settings.distil
+    if weight is None:
+        weight = distillation_weight(pair.teacher.map, cells, settings.distil_relative)
+    named = (
+        {f"distillation/{k}": v for k, v in losses.items()}
+        if isinstance(losses, Mapping)
+        else {"distillation": losses}
+    )
+    return {name: jnp.broadcast_to(weight * loss, len(cells)) for name, loss in named.items()}
+
+
 @dataclass(frozen=True)
 class DetectorObjective:
     """A loss function for `jaxinc.train.fit`. Equal ones share a compiled step."""
@@ -113,17 +129,4 @@ class DetectorObjective:
         )
         assert self.method is not None
         method = instantiate(self.method, self.method_settings, self.state.merge(teacher.state))
-        if (losses := method.distil(pair)) is None:
-            return {}
-        weight: Array | float | None = self.settings.distil
-        if weight is None:
-            relative = self.settings.distil_relative
-            weight = distillation_weight(pair.teacher.map, student.cells, relative)
-        named = (
-            {f"distillation/{k}": v for k, v in losses.items()}
-            if isinstance(losses, Mapping)
-            else {"distillation": losses}
-        )
-        return {
-            name: jnp.broadcast_to(weight * loss, rows.valid.shape) for name, loss in named.items()
-        }
+        return weigh_distillation(method, pair)

@@ -12,16 +12,17 @@ from jaxinc.data.loading import digests, verify
 from jaxinc.data.records import BoxedDataset, BoxedImage, box_classes, class_name
 from jaxinc.detect.evaluation import score_detections, write_report
 from jaxinc.detect.exemplars import update_exemplars
-from jaxinc.detect.inference import MIN_SCORE, detect
+from jaxinc.detect.frozen.learner import FrozenLearner
+from jaxinc.detect.inference import MIN_SCORE
 from jaxinc.detect.learner import Learner, TaskData
 from jaxinc.detect.method import Method
 from jaxinc.detect.methods import METHODS
-from jaxinc.detect.model import DetectorModel
-from jaxinc.detect.network import Network
+from jaxinc.detect.model import DESIGNS, DetectorModel
 from jaxinc.detect.results import LearnedTask, TaskEvaluation
 from jaxinc.detect.settings import Settings
 from jaxinc.detect.task import Task, deduplicate, hash_boxes
 from jaxinc.errors import UserError
+from jaxinc.nn.factory import is_resnet
 from jaxinc.utils.config import suggest
 from jaxinc.utils.seeds import make_rng
 from jaxinc.utils.text import plural
@@ -34,11 +35,17 @@ class Detection(Problem[DetectorModel, Sequence[TaskData]]):
     model_type = DetectorModel
     method_type = Method
     methods = METHODS
-    default_method = "afd"
+    default_method = "afd"  # of `run`
     learn_defaults = {"balance": True}  # `run` starts from the paper's Faster R-CNN
 
     def create(self, method: str, settings: Settings) -> DetectorModel:
-        return DetectorModel(method=method, settings=settings, network=Network.create(settings))
+        network, _ = DESIGNS[self.find_method(method).design]
+        return DetectorModel(method=method, settings=settings, network=network.create(settings))
+
+    def choose_default_method(self, given: Mapping[str, Any]) -> str:
+        """A ResNet has to train, which only the paper's detector does."""
+        names = (given.get(key) for key in ("backbone", "weights"))
+        return "afd" if any(isinstance(x, str) and is_resnet(x) for x in names) else "frozen-vit"
 
     def inherit_settings(self, model: DetectorModel, request: Request) -> Settings:
         _, name = _name_task(model, request)
@@ -53,6 +60,7 @@ class Detection(Problem[DetectorModel, Sequence[TaskData]]):
         note_renames({given: name} if given != name else {})
         known = model.task(name) if name in model.names else None
         images, labelled = deduplicate(request.records), _labelled_classes(dataset, request)
+        names: FormerNames = {}
         if known:
             names = note_renames(_match_classes(known, labelled, [images]))
             images = [boxed.rename_classes(names) for boxed in images]
@@ -67,7 +75,13 @@ class Detection(Problem[DetectorModel, Sequence[TaskData]]):
             inherited = {} if created else _differences(settings, defaults)
             last = model.tasks[-1].settings if model.tasks and not known else model.settings
             dropped = _differences(last, model.settings)
+            scored: Any = task if new and after.is_frozen else None
+            # A scale that each task chooses for itself is neither inherited nor dropped.
+            own = {*changed, "scale"} if model.settings.scale is None else set(changed)
             return LearnedTask(
+                scale=task.scale,
+                evaluation=scored and scored.evaluation,
+                scored_on=scored and scored.scored_on,
                 created=created,
                 task=name,
                 classes_before=known.classes if known else (),
@@ -75,8 +89,8 @@ class Detection(Problem[DetectorModel, Sequence[TaskData]]):
                 images=len(new),
                 known=len(images) - len(new),
                 changed_settings=changed,
-                inherited_settings={k: v for k, v in inherited.items() if k not in changed},
-                dropped_settings={k: v for k, v in dropped.items() if k not in changed},
+                inherited_settings={k: v for k, v in inherited.items() if k not in own},
+                dropped_settings={k: v for k, v in dropped.items() if k not in own},
                 dropped_exemplars=max(len(known.exemplars) - len(task.exemplars), 0)
                 if known
                 else 0,
@@ -100,14 +114,27 @@ class Detection(Problem[DetectorModel, Sequence[TaskData]]):
             )
         verify(boxed.image for boxed in new)
         data = TaskData(name, settings, new, classes, labelled)
+        if model.is_frozen:
+            split, learned = dataset.find("validation"), set(new)
+            validation = [b.rename_classes(names) for b in dataset.splits[split]] if split else []
+            verify(boxed.image for boxed in validation)
+            others = [boxed for boxed in images if boxed not in learned]
+            data = replace(data, known=others, validation=validation)
         summary = f"learned {plural(len(new), 'image')} for the task {name}"
-        fingerprint = name, classes, labelled, [(b.image.digest, hash_boxes(b)) for b in new]
+        hashes = [(b.image.digest, hash_boxes(b)) for b in (*new, *data.known)]
+        fingerprint = (
+            name,
+            classes,
+            labelled,
+            hashes,
+            digests([b.image for b in data.validation or ()]),
+        )
         return Update(model, [data], summary, fingerprint, describe)
 
     def begin_step(
         self, model: DetectorModel, method: Any, data: Sequence[TaskData], scratch: Path | None
     ) -> Learner:
-        return Learner(model, data, scratch)
+        return (FrozenLearner if model.is_frozen else Learner)(model, data, scratch)
 
     def evaluate(
         self,
@@ -131,7 +158,7 @@ class Detection(Problem[DetectorModel, Sequence[TaskData]]):
                 "learn them first, or compare the names with `jaxinc inspect`"
             )
         images, kind = [boxed.image for boxed in truths], kind or chosen.settings.ap
-        detections = detect(model.network, images, [chosen])[chosen.name]
+        detections = model.detect(images, chosen.name)
         result = score_detections(
             chosen.name,
             chosen.classes,

@@ -20,6 +20,10 @@ class LearnedTask:
             or from the model's creation.
         dropped_settings: For a new task, those that the task before it had for itself alone.
         dropped_exemplars: How many fewer exemplars the task has than before.
+        scale: The short side of the task's images.
+        evaluation: How the task scores, without the model's others. None if nothing was learned,
+            and for the paper's detector.
+        scored_on: The images of that score, in words.
     """
 
     created: bool
@@ -32,6 +36,15 @@ class LearnedTask:
     inherited_settings: dict[str, Any] = field(default_factory=dict)
     dropped_settings: dict[str, Any] = field(default_factory=dict)
     dropped_exemplars: int = 0
+    scale: int | None = None
+    evaluation: "TaskEvaluation | None" = None
+    scored_on: str | None = None
+
+    @property
+    def failed(self) -> bool:
+        """Whether it was scored, and has an mAP under 1%."""
+        score = self.evaluation.map if self.evaluation else None
+        return score is not None and score < 0.01
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from jaxinc.data.loading import describe_source, digests, verify
 from jaxinc.data.records import BoxedDataset
 from jaxinc.detect import illustrations
 from jaxinc.detect.exemplars import update_exemplars
-from jaxinc.detect.inference import detect
 from jaxinc.detect.learner import TaskData
 from jaxinc.detect.model import DetectorModel
 from jaxinc.detect.problem import DETECTION
@@ -88,8 +87,13 @@ class TaskStream(Scenario[DetectorModel]):
         if not self.recipe.incremental:
             raise UserError(f"{self.method} learns all tasks at once: drop start=")
         model = load_model(store, [DetectorModel])
+        if model.network.design != self.recipe.design:
+            raise UserError(
+                f"{store.folder} is another kind of detector than {self.method}'s: drop start="
+            )
         seen = {boxed.image.digest: hash_boxes(boxed) for boxed in self.tasks[0].train}
-        if [(t.seen, t.scale) for t in model.tasks] != [(seen, self.task_settings[0].scale)]:
+        scale = self.task_settings[0].scale or model.tasks[0].scale
+        if [(t.seen, t.scale) for t in model.tasks] != [(seen, scale)]:
             raise UserError(
                 f"{store.folder} has not learned just the first task at its scale: "
                 "pass the model of a run with only that task"
@@ -133,7 +137,8 @@ class TaskStream(Scenario[DetectorModel]):
         if not (self._first and step == 0):
             return Step(model, data, {})
         # The first task is learned already, and needs only this experiment's exemplars.
-        task = replace(model.tasks[0], name=data[0].task, settings=data[0].settings, exemplars=())
+        settings = data[0].settings.model_copy(update={"scale": model.tasks[0].scale})
+        task = replace(model.tasks[0], name=data[0].task, settings=settings, exemplars=())
         images = [TrainingImage(boxed, data[0].labelled, step=1) for boxed in data[0].images]
         task = update_exemplars(task, images, make_rng(self.settings.seed, "exemplars", 1))
         return Step(replace(model, tasks=(task,), steps=1), None, {})
@@ -141,7 +146,7 @@ class TaskStream(Scenario[DetectorModel]):
     def evaluate(self, model: DetectorModel) -> dict[str, float]:
         self._per_class, self._found = {}, {}
         for task, data in zip(model.tasks, self.tasks, strict=False):
-            found = detect(model.network, [boxed.image for boxed in data.test], [task])[task.name]
+            found = model.detect([boxed.image for boxed in data.test], task.name)
             scores = average_precisions(data.test, found, task.classes, self.settings.ap)
             self._per_class[task.name], self._found[task.name] = scores, found
         return {name: fmean(aps.values()) for name, aps in self._per_class.items()}
@@ -153,7 +158,7 @@ class TaskStream(Scenario[DetectorModel]):
             rows = illustrations.choose_samples(task, data.test)
             images, found = [data.test[r] for r in rows], [self._found[task.name][r] for r in rows]
             pictures.append(illustrations.draw_detections(task, images, found))
-            if task.name in self.steps[model.steps - 1]:
+            if task.name in self.steps[model.steps - 1] and not model.is_frozen:
                 pictures += illustrations.draw_attention(model.network, task, images)
             if task.exemplars and model.steps == len(self.steps):
                 pictures.append(illustrations.draw_exemplars(task))

@@ -73,12 +73,12 @@ class Settings(StepSettings, base.Settings):
         default=ANCHORS,
         description="The anchors' sides in scaled pixels, each at ratios of ½, 1 and 2.",
     )
-    scale: int = Field(
+    scale: int | None = Field(
         default=320,
         ge=32,
-        le=2048,
-        description="The short side of a task's images, which it keeps. The long side is at most "
-        "3.5 times that.",
+        le=4096,
+        description="The short side of a task's images, which it keeps. Under `frozen-vit` it is "
+        "null by default, which chooses it from the boxes.",
     )
     epochs: int | None = Field(
         default=None,
@@ -149,7 +149,7 @@ class Settings(StepSettings, base.Settings):
         return keys | super().overridden_keys()
 
     def memory_needs(self) -> dict[str, float]:
-        image = 15 * self.scale**2 / jax.process_count()  # as it is read, and as float32
+        image = 15 * (self.scale or 336) ** 2 / jax.process_count()  # as it is read, and as float32
         return {
             "batch_size": self.batch_size * image,
             "exemplar_batch": self.exemplar_batch * image,

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -91,6 +91,7 @@ class Task:
     @property
     def scale(self) -> int:
         """The short side of its images."""
+        assert self.settings.scale is not None
         return self.settings.scale
 
     @property
@@ -151,13 +152,15 @@ class Task:
             for one in self.exemplars
         ]
         return replace(
-            self,
-            head=remove_slot(self.head, self.classes.index(gone) + 1),
+            self._without_slot(self.classes.index(gone) + 1),
             classes=classes,
             exemplars=tuple(one for one in exemplars if one.boxed.objects),
             former_names=record_removal(self.former_names, gone),
             first_names={name: first for name, first in self.first_names.items() if name != gone},
         )
+
+    def _without_slot(self, slot: int) -> Self:
+        return replace(self, head=remove_slot(self.head, slot))
 
     def pack(self, prefix: str) -> tuple[dict[str, Any], Groups]:
         """Return its entry in the manifest, and its arrays in groups that start with `prefix`."""
@@ -193,7 +196,7 @@ class Task:
         return entry, arrays
 
     @classmethod
-    def unpack(cls, entry: dict[str, Any], arrays: Groups, prefix: str) -> "Task":
+    def unpack(cls, entry: dict[str, Any], arrays: Groups, prefix: str) -> Self:
         """Rebuild a task from what `pack` returned."""
         exemplars, extras = [], CODEC.decode(entry["extras"], arrays.get(f"{prefix}.extras", {}))
         for number, (row, own) in enumerate(zip(entry["exemplars"], extras, strict=True)):

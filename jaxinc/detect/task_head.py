@@ -12,7 +12,7 @@ from jaxinc.nn.backbone import Backbone, FeatureInfo
 from jaxinc.nn.layers import Conv, Linear
 from jaxinc.nn.norm import freeze_batch_norm
 from jaxinc.nn.resnet import ResNet
-from jaxinc.nn.state import Arrays, unfreeze
+from jaxinc.nn.state import Arrays, get_arrays, set_arrays, unfreeze
 
 # The logit of a slot that only pads a head to the width of others. Its softmax is exactly 0, and
 # it is small enough that a loss which averages a region's logits does not round the others away.
@@ -101,6 +101,10 @@ class TaskHead(nnx.Module):
             new = Linear(layer.weight.shape[0], columns * count, std=std, rngs=rngs)
             layer.weight = nnx.Param(jnp.concatenate([layer.weight[...], new.weight[...]], 1))
             layer.bias = nnx.Param(jnp.concatenate([layer.bias[...], new.bias[...]]))
+
+    def remove_slot(self, slot: int) -> None:
+        """Drop the outputs of one class, in place."""
+        set_arrays(self, remove_slot(get_arrays(self), slot))
 
 
 def remove_slot(arrays: Arrays, slot: int) -> Arrays:

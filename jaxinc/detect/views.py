@@ -16,6 +16,8 @@ from jaxinc.detect.rpn import Proposals, propose, rpn_loss, usable_anchors
 from jaxinc.detect.settings import StepSettings
 from jaxinc.detect.task_head import PADDING, TaskHead
 
+LOSS_NAMES = "rpn_class", "rpn_box", "head_class", "head_box"
+
 
 class Batch(NamedTuple):
     """Images of one task, padded to one canvas.
@@ -138,8 +140,7 @@ class DetectorOutputs:
         second = jax.vmap(partial(head_loss, knee=settings.box_knee))(
             *self.outputs(regions.boxes), regions, targets.unlabelled
         )
-        names = "rpn_class", "rpn_box", "head_class", "head_box"
-        return dict(zip(names, (*first, *second), strict=True))
+        return dict(zip(LOSS_NAMES, (*first, *second), strict=True))
 
     def detect(self, limits: Limits) -> Detections:
         """Return each image's detections, whose fields are [n, limits.detections, ...]."""

@@ -17,9 +17,10 @@ from jaxinc.detect import canvas, head, ops, rpn
 from jaxinc.detect.inference import merge_threshold
 from jaxinc.detect.model import DetectorModel
 from jaxinc.detect.module import FasterRCNN
-from jaxinc.detect.ops.pooling import BINS, SAMPLES
+from jaxinc.detect.ops.pooling import BINS
 from jaxinc.detect.task_head import TaskHead
-from jaxinc.exporting import resizing
+from jaxinc.exporting import regions, resizing
+from jaxinc.exporting.frozen_detector import detect_frozen
 from jaxinc.exporting.graph import Graph, Outputs, Value
 from jaxinc.exporting.resizing import CHANNELS_FIRST
 from jaxinc.exporting.tensor import Tensor
@@ -86,12 +87,6 @@ def _find_rivals(_: nnx.Module, boxes: Array, labels: Array, tasks: Array, over:
 # What is written by hand
 
 
-def _best(scores: Value, count: int) -> Value:
-    """The rows of up to `count` of `scores`, the highest first."""
-    graph = scores.graph
-    return graph.TopK(scores, graph.Min(graph.Shape(scores), [count]), outputs=2)[1]
-
-
 def _feature_map(
     module: FasterRCNN, image: Value, own_size: Value, scale: int
 ) -> tuple[Tensor, Tensor]:
@@ -122,45 +117,34 @@ def _propose(module: FasterRCNN, index: int, features: Tensor, size: Tensor) -> 
     move = partial(_move_anchors, sides=module.anchors)
     boxes, logits, usable = (x.arrange() for x in trace(move, module.heads[index], features, size))
     boxes, logits = (graph.Compress(column, usable, axis=0) for column in (boxes, logits))
-    rows = _best(logits, limits.candidates)
-    boxes, logits = boxes.take(rows), logits.take(rows)
-    kept = graph.NonMaxSuppression(
-        boxes.reshape(1, -1, 4), logits.reshape(1, 1, -1), [limits.proposals], [rpn.NMS]
-    )
-    return boxes.take(kept.take(2, axis=1))
+    return boxes.take(regions.choose_proposals(boxes, logits, limits))
 
 
 def _detect(
     module: FasterRCNN, index: int, features: Tensor, size: Tensor, min_score: float
-) -> tuple[Value, Value, Value]:
+) -> tuple[Value, ...]:
     """One task's boxes on the canvas, their scores, and their indices into its classes."""
-    graph, limits = size.graph, module.task_info[index].limits
     rois = _propose(module, index, features, size)
-    crops = graph.RoiAlign(
-        features.arrange(CHANNELS_FIRST),
-        rois,
-        graph.Expand([0], graph.Shape(rois, end=1)),
-        output_height=BINS,
-        output_width=BINS,
-        sampling_ratio=SAMPLES,
-        spatial_scale=1 / module.feature.stride,
-        coordinate_transformation_mode="half_pixel",
-    )
-    count = graph.symbol(graph.Shape(rois, end=1))
-    by_region = trace(
-        partial(_score_regions, min_score=min_score),
-        module.heads[index],
-        Tensor(crops, (count, BINS, BINS, module.feature.channels), CHANNELS_FIRST),
-        Tensor(rois, (count, 4)),
-        size,
-    )
-    # Each class has its own boxes, so the classes are NonMaxSuppression's batch.
-    boxes, scores = by_region[0].arrange([1, 0, 2]), by_region[1].arrange([1, 0])
-    kept = graph.NonMaxSuppression(
-        boxes, graph.Unsqueeze(scores, [1]), [limits.detections], [limits.nms], [0.0]
-    ).take([0, 2], axis=1)
-    kept = kept.take(_best(graph.GatherND(scores, kept), limits.detections))
-    return graph.GatherND(boxes, kept), graph.GatherND(scores, kept), kept.take(0, axis=1)
+    crops = regions.crop_regions(features, rois, BINS, module.feature.stride)
+    score = partial(_score_regions, min_score=min_score)
+    boxes, scores = trace(score, module.heads[index], *crops, size)
+    return regions.choose_detections(boxes, scores, module.task_info[index].limits)[:3]
+
+
+def _detect_c4(
+    model: DetectorModel, module: FasterRCNN, image: Value, own_size: Value, min_score: float
+) -> tuple[Value, ...]:
+    """All tasks' boxes in the image's own pixels, and their scores, labels and tasks."""
+    graph, scales = image.graph, sorted({task.scale for task in model.tasks})
+    maps = {scale: _feature_map(module, image, own_size, scale) for scale in scales}
+    by_task = []
+    for index, task in enumerate(model.tasks):
+        features, size = maps[task.scale]
+        boxes, scores, slots = _detect(module, index, features, size, min_score)
+        boxes *= graph.Tile(own_size.astype(np.float32) / size.arrange(), [2])
+        labels = graph.Gather([model.classes.index(name) for name in task.classes], slots)
+        by_task.append((boxes, scores, labels, graph.Expand([index], graph.Shape(scores))))
+    return tuple(graph.Concat(*parts, axis=0) for parts in zip(*by_task, strict=True))
 
 
 def _merge_tasks(found: _Detections, threshold: float) -> _Detections:
@@ -183,18 +167,9 @@ def export_detector(model: DetectorModel, min_score: float) -> bytes:
     graph, module, classes = Graph(), model.build("float32"), model.classes
     image = graph.input("image", ["height", "width", 3])
     own_size = graph.Shape(image).take([1, 0])
-    scales = sorted({task.scale for task in model.tasks})
-    maps = {scale: _feature_map(module, image, own_size, scale) for scale in scales}
-
-    by_task = []
-    for index, task in enumerate(model.tasks):
-        features, size = maps[task.scale]
-        boxes, scores, slots = _detect(module, index, features, size, min_score)
-        boxes *= graph.Tile(own_size.astype(np.float32) / size.arrange(), [2])
-        labels = graph.Gather([classes.index(name) for name in task.classes], slots)
-        by_task.append((boxes, scores, labels, graph.Expand([index], graph.Shape(scores))))
-    found = _Detections(*(graph.Concat(*parts, axis=0) for parts in zip(*by_task, strict=True)))
-    found = found.take(_best(found.scores, sum(task.limits.detections for task in model.tasks)))
+    detect = detect_frozen if model.is_frozen else _detect_c4
+    found = _Detections(*detect(model, module, image, own_size, min_score))
+    found = found.take(regions.rank(found.scores, np.iinfo(np.int32).max))
     if len(classes) < sum(len(task.classes) for task in model.tasks):
         found = _merge_tasks(found, merge_threshold(model.tasks))
 

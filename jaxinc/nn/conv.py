@@ -1,4 +1,4 @@
-"""The convolution and the max-pool, in whichever form is fastest for the platform."""
+"""The convolution, the max-pool and attention, in whichever form is fastest for the platform."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +7,8 @@ from contextvars import ContextVar
 import jax
 from jax import Array
 
-from jaxinc.nn.cpu.conv import cpu_conv, native_conv
+from jaxinc.nn.cpu.attention import LONG_SEQUENCE, cpu_attention
+from jaxinc.nn.cpu.conv import cpu_conv, cpu_dilated_conv, native_conv, native_dilated_conv
 from jaxinc.nn.cpu.pool import cpu_pool, native_pool
 
 _native = ContextVar("native", default=False)
@@ -30,19 +31,31 @@ def _use_cpu_kernels() -> bool:
     return jax.default_backend() == "cpu" and not _native.get()
 
 
-def conv2d(x: Array, kernel: Array, stride: int = 1) -> Array:
+def conv2d(x: Array, kernel: Array, stride: int = 1, dilation: int = 1) -> Array:
     """Convolve a batch of maps, zero-padded by half the kernel's side.
 
     Args:
         x: [n, h, w, in].
         kernel: [k, k, in, out] for an odd k. It is cast to the type of `x`.
         stride: The step between windows, in both directions.
+        dilation: The step between the kernel's taps. It needs a stride of 1.
 
     Returns:
         [n, ⌈h / stride⌉, ⌈w / stride⌉, out].
     """
-    convolve = cpu_conv if _use_cpu_kernels() else native_conv
-    return convolve(x, kernel.astype(x.dtype), stride)
+    kernel = kernel.astype(x.dtype)
+    if dilation > 1:
+        return (cpu_dilated_conv if _use_cpu_kernels() else native_dilated_conv)(
+            x, kernel, dilation
+        )
+    return (cpu_conv if _use_cpu_kernels() else native_conv)(x, kernel, stride)
+
+
+def attend(query: Array, key: Array, value: Array) -> Array:
+    """Compute scaled dot-product attention. All arrays are [n, tokens, heads, d]."""
+    if _use_cpu_kernels() and query.shape[1] > LONG_SEQUENCE:
+        return cpu_attention(query, key, value)
+    return jax.nn.dot_product_attention(query, key, value)
 
 
 def max_pool(x: Array) -> Array:

@@ -211,6 +211,11 @@ def find_patch_size(name: str) -> int | None:
     return architecture.patch if isinstance(architecture, ViTConfig) else None
 
 
+def is_resnet(name: str) -> bool:
+    """Return whether `name`, of a backbone or of timm's weights, is that of one of our ResNets."""
+    return _parse(name)[0] in RESNETS
+
+
 def resolve_backbone(
     backbone: str | Factory | nnx.Module, *, pretrained: bool, rngs: nnx.Rngs
 ) -> Backbone:

@@ -9,6 +9,7 @@ from flax import nnx
 from jax import Array
 
 from jaxinc.nn.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone, FeatureInfo
+from jaxinc.nn.conv import attend
 from jaxinc.nn.layers import LayerNorm, Linear, along_channels, normal_param, rms_normalize
 
 _CENTRE_STD = 0.175  # of the Gaussian that pools the patches, as a share of the image's side
@@ -96,7 +97,7 @@ class Attention(nnx.Module):
     def __call__(self, x: Array) -> Array:
         n, tokens, width = x.shape
         qkv = self.qkv(x).reshape(n, tokens, 3, self.heads, width // self.heads)
-        return self.proj(jax.nn.dot_product_attention(*jnp.unstack(qkv, axis=2)).reshape(x.shape))
+        return self.proj(attend(*jnp.unstack(qkv, axis=2)).reshape(x.shape))
 
 
 class Mlp(nnx.Module):

@@ -132,7 +132,7 @@ def _migrate_detector(manifest: _Manifest, arrays: dict[str, Any]) -> tuple[_Man
                 "extras": ["list", *[["dict"]] * len(exemplars)],
             }
         )
-    return manifest | {"tasks": tasks}, groups
+    return manifest | {"design": "c4", "tasks": tasks}, groups
 
 
 def migrate_results(results: dict[str, Any]) -> dict[str, Any]:

@@ -11,13 +11,14 @@ import optax
 from jaxinc.nn.state import Arrays
 
 _MARGIN = 1e-6  # lets a drop fall on its own update, however float32 rounds the progress
+_LEAST_MUON_WIDTH = 32
 
 
 @dataclass(frozen=True)
 class OptimizerConfig:
     """An optimiser and its schedule. The settings of the same names describe the fields."""
 
-    optimizer: Literal["sgd", "adamw"] = "sgd"
+    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
     schedule: Literal["steps", "cosine"] = "steps"
     momentum: float = 0.9
     weight_decay: float = 0
@@ -52,7 +53,18 @@ def make_schedule(
 
 def _is_weight(params: Arrays) -> dict[str, bool]:
     exempt = "bias", "cls_token", "pos_embed"
-    return {name: array.ndim > 1 and not name.endswith(exempt) for name, array in params.items()}
+    return {name: np.ndim(x) > 1 and not name.endswith(exempt) for name, x in params.items()}
+
+
+def _find_hidden_matrices(params: Arrays) -> dict[str, Any]:
+    """The axes of the weights that Muon updates. Adam takes the rest, such as narrow outputs."""
+    weights, axes = _is_weight(params), optax.contrib.MuonDimensionNumbers
+    return {
+        name: axes(tuple(range(array.ndim - 1)), array.ndim - 1)
+        if weights[name] and array.shape[-1] >= _LEAST_MUON_WIDTH
+        else None
+        for name, array in params.items()
+    }
 
 
 def _is_backbone(params: Arrays) -> dict[str, bool]:
@@ -67,6 +79,13 @@ def _factory(config: OptimizerConfig) -> tuple[Callable[..., Any], optax.Transfo
         if config.optimizer == "adamw":
             decay = {"weight_decay": config.weight_decay, "mask": _is_weight}
             chain.append(optax.adamw(schedule, b1=config.momentum, **decay))
+        elif config.optimizer == "muon":
+            options = {
+                "muon_weight_dimension_numbers": _find_hidden_matrices,
+                "consistent_rms": 0.2,
+            }
+            decay = {"weight_decay": config.weight_decay}
+            chain.append(optax.contrib.muon(schedule, beta=config.momentum, **decay, **options))
         else:  # as in PyTorch, the decay is part of the gradient
             mask = None if config.decay_biases else _is_weight
             chain.append(optax.add_decayed_weights(config.weight_decay, mask))

@@ -3,7 +3,8 @@
 A batch's rows are dealt out in order: to the hosts, and within each to its devices.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -15,6 +16,7 @@ from jaxinc.utils import hosts
 from jaxinc.utils.arithmetic import ceil_div
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 AXIS = "batch"
 
@@ -108,6 +110,15 @@ def shard_whole(batch: Any) -> ShardedBatch:
     places = np.arange(each).reshape(jax.local_device_count(), -1) + jax.process_index() * each
     rows = jax.tree.map(lambda array: np.asarray(array)[np.minimum(places, size - 1)], batch)
     return ShardedBatch(rows, places < size if size % jax.device_count() else None)
+
+
+def overlap(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Yield `function` of each item in order, running two at a time to keep devices busy.
+
+    Across hosts it runs one at a time, since all of them must start their programs in one order.
+    """
+    with ThreadPoolExecutor(2) as pool:
+        yield from (map if hosts.is_distributed() else pool.map)(function, items)
 
 
 def gather(sharded: jax.Array, count: int) -> np.ndarray:

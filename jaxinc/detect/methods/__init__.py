@@ -5,6 +5,7 @@ from jaxinc.detect.methods.afd import AFD, BottomUp, TopDown
 from jaxinc.detect.methods.attention import Attention
 from jaxinc.detect.methods.baselines import Frozen, Joint
 from jaxinc.detect.methods.feature import Feature
+from jaxinc.detect.methods.frozen_vit import FrozenViT
 from jaxinc.detect.methods.lwf import LwF
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "BottomUp",
     "Feature",
     "Frozen",
+    "FrozenViT",
     "Joint",
     "LwF",
     "Method",
@@ -30,4 +32,5 @@ METHODS: dict[str, type[Method]] = {
     "afd": AFD,
     "joint": Joint,
     "frozen": Frozen,
+    "frozen-vit": FrozenViT,
 }

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -50,6 +52,25 @@ def iou(first: Array, second: Array) -> Array:
     """
     shared = intersection(first, second)
     return shared / jnp.maximum(area(first)[:, None] + area(second)[None, :] - shared, _TINY)
+
+
+def generalized_iou(first: Array, second: Array) -> Array:
+    """Compute the GIoU (Rezatofighi et al., 2019) of pairs of boxes, [..., 4] each: [...]."""
+    # Not `minimum`, whose gradient tests two separately rounded copies of its input for equality.
+    low, high = (jnp.where(test, first, second) for test in (first < second, first >= second))
+    sides = jax.nn.relu(low[..., 2:] - high[..., :2])
+    shared, hull = sides[..., 0] * sides[..., 1], area(jnp.append(low[..., :2], high[..., 2:], -1))
+    union = area(first) + area(second) - shared
+    return shared / (union + _TINY) - (hull - union) / (hull + _TINY)
+
+
+def coverage(spans: Any, cells: int) -> Any:
+    """Compute the share of each cell along an axis that `spans` [n, 2] cover: [n, cells].
+
+    The spans are in cells, as a NumPy or a JAX array.
+    """
+    edges = spans.__array_namespace__().arange(cells, dtype=spans.dtype)[None]
+    return (spans[:, 1:] - edges).clip(0, 1) - (spans[:, :1] - edges).clip(0, 1)
 
 
 def _centre_and_sides(boxes: Array) -> tuple[Array, Array]:

@@ -12,6 +12,7 @@ from jaxinc.nn.cpu.winograd import winograd_conv
 
 # With so few input channels, copying windows costs more than the products that it speeds up.
 _THIN = 16
+_LAYOUTS = "NHWC", "HWIO", "NHWC"
 
 Sides = tuple[int, ...]
 
@@ -34,8 +35,25 @@ def native_conv(x: Array, kernel: Array, stride: int) -> Array:
     """Compute `jaxinc.nn.conv.conv2d` with XLA's own convolution."""
     padding = [(len(kernel) // 2,) * 2] * 2
     return lax.conv_general_dilated(
-        x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+        x, kernel, (stride, stride), padding, dimension_numbers=_LAYOUTS
     )
+
+
+def cpu_dilated_conv(x: Array, kernel: Array, dilation: int) -> Array:
+    """Compute a dilated convolution as a plain one on each of the map's interleaved grids."""
+    (n, height, width, channels), d = x.shape, dilation
+    x = jnp.pad(x, ((0, 0), (0, -height % d), (0, -width % d), (0, 0)))
+    rows, columns = x.shape[1] // d, x.shape[2] // d
+    grids = x.reshape(n, rows, d, columns, d, channels).transpose(0, 2, 4, 1, 3, 5)
+    y = cpu_conv(grids.reshape(-1, rows, columns, channels), kernel, 1)
+    y = y.reshape(n, d, d, rows, columns, -1).transpose(0, 3, 1, 4, 2, 5)
+    return y.reshape(*x.shape[:3], -1)[:, :height, :width]
+
+
+def native_dilated_conv(x: Array, kernel: Array, dilation: int) -> Array:
+    """Compute a dilated convolution with XLA's own."""
+    padding = [(dilation * (len(kernel) // 2),) * 2] * 2
+    return lax.conv_general_dilated(x, kernel, (1, 1), padding, None, (dilation,) * 2, _LAYOUTS)
 
 
 def _thin_backward(stride: int, saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
