@@ -1,7 +1,9 @@
-# Needs only make and some Python 3 with pip: pip brings uv, and uv finds or brings Python 3.13.
+# Needs only make and some Python 3 with pip: pip brings uv, and uv finds or brings the Pythons.
 PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
+# bpy is built for Python 3.13 alone, so it has an environment of its own within .venv.
+ON_BPY_PYTHON := PYENV_VERSION=3.13 $(UV)
 # uv ships no bytecode, and without any each process spends seconds on parsing JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -15,7 +17,10 @@ $(UV):
 
 .venv/.installed: pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing .venv
-	$(UV) pip install --quiet --python .venv --editable '.[render]' --group dev
+	$(UV) pip install --quiet --python .venv --editable . --group dev
+	$(ON_BPY_PYTHON) venv --quiet --allow-existing --python 3.13 .venv/bpy
+	$(UV) pip compile --quiet --python .venv/bpy --extra render --no-deps pyproject.toml \
+	  | sed -n '/^bpy/p' | $(UV) pip install --quiet --python .venv/bpy --requirement -
 	$(BIN)/python -c 'import jaxinc.api.learning, jaxinc.api.running, jaxinc.api.using, jaxinc.cli'
 	touch $@
 
@@ -36,15 +41,15 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# As users install it, on the older Pythons, which have no bpy.
+# As users install it, on each Python.
 test-wheel: | $(UV)
 	$(MAKE) --jobs 2 --output-sync installed-wheel installed-git
 
 installed-wheel: | $(UV)
-	tests/installed.sh $(UV) wheel 3.11
+	tests/installed.sh $(UV) wheel 3.13
 
 installed-git: | $(UV)
-	tests/installed.sh $(UV) git 3.12
+	tests/installed.sh $(UV) git 3.14
 
 # PyTorch lives in an environment of its own.
 benchmarks/.venv/.installed: benchmarks/requirements.txt | $(UV)
@@ -59,7 +64,7 @@ bench-growth: install
 	$(BIN)/python benchmarks/growth.py
 
 bench-render: install
-	$(BIN)/python benchmarks/render_speed.py
+	$(ON_BPY_PYTHON) run --no-project --python 3.13 --with-editable '.[render]' benchmarks/render_speed.py
 	$(BIN)/python benchmarks/render_memory.py
 
 docs: install

@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -24,7 +24,6 @@ from jaxinc.detect import Batch, FasterRCNN, Targets
 from jaxinc.nn import ARCHITECTURES, get_arrays, with_arrays
 
 Arrays = dict[str, Any]
-M = TypeVar("M", bound=nnx.Module)
 
 BOX_CAPACITY = 32  # as the product pads them
 
@@ -75,7 +74,7 @@ def read(file: str, paths: Iterable[str], teacher: bool = False) -> Arrays:
     return {path: _transpose(k, arrays[k], (2, 3, 1, 0)) for path, k in names.items()}
 
 
-def load(make: Callable[[], M], file: str) -> M:
+def load[M: nnx.Module](make: Callable[[], M], file: str) -> M:
     """Return the module that `make` builds, with the file's arrays."""
     blank = nnx.eval_shape(make)
     return with_arrays(blank, read(file, get_arrays(blank)))

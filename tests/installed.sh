@@ -12,13 +12,9 @@ PYENV_VERSION=$3 "$uv" venv --quiet --python "$3" env
 export PATH=$place/env/bin:$PATH
 if [ "$how" = wheel ]; then
   "$uv" build --quiet --wheel --python env --out-dir . "$checkout"
-  "$uv" pip install --quiet --python env ./*.whl pytest
+  "$uv" pip install --quiet --python env ./*.whl
   jaxinc demo | tee demo.txt
   awk '/all toys/ { ahead = $3 - $4 } END { exit ahead < 30 }' demo.txt  # iCaRL's lead, in points
-  # The oldest Python also gets an older JAX and Flax. There is no onnxruntime here to run exports.
-  pytest -p no:cacheprovider "$checkout"/tests/test_{train,formats}.py -k 'not exports' \
-    "$checkout"/tests/test_hosts.py::test_a_signal_to_one_stops_both_and_fewer_devices_resume
-  JAXINC_TEST_OPTIMISE=1 pytest -p no:cacheprovider -m numerics "$checkout"/tests/test_train.py
 else
   "$uv" pip install --quiet --python env --requirement "$checkout/pyproject.toml" pip
   pip install --quiet --no-deps "git+file://$checkout"

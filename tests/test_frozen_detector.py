@@ -255,7 +255,7 @@ def test_small_objects_in_large_photos_are_learned_in_tiles_and_exported(tmp_pat
 
 
 def test_the_export_gives_the_same_boxes_with_both_checks(home, tmp_path, monkeypatch):
-    """With the gates open, each task claims the other's objects, which arbitration has to settle."""
+    """With the gates open, each task claims the other's objects, which arbitration settles."""
     images = pictures(WARM + COOL, 3)
     images += [images[0][:60], images[1][:, :70], np.zeros((50, 50, 3), np.uint8)]
     assert deployed.assert_same_boxes(home / "two", images, tmp_path) >= 6

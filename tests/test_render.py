@@ -196,6 +196,7 @@ def test_a_blender_that_cannot_start_gets_one_line(tmp_path, last_output, advice
 
 def test_without_bpy_one_line_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setattr(blender, "find_spec", lambda name: None)
+    monkeypatch.setattr(blender, "BPY_SCRIPTS", tmp_path)
     with pytest.raises(UserError, match=r"`render` extra.*--blender"):
         jaxinc.render("toys", tmp_path / "out")
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
 from jaxinc.classify.model import ClassifierModel
 from jaxinc.classify.problem import CLASSIFICATION
@@ -19,8 +19,8 @@ from jaxinc.nn.factory import Factory
 from jaxinc.store.generations import Store
 from jaxinc.utils import plugins
 
-AnyModel: TypeAlias = ClassifierModel | DetectorModel
-ModelLike: TypeAlias = AnyModel | PathLike  # what `load` returned, or a model's folder
+type AnyModel = ClassifierModel | DetectorModel
+type ModelLike = AnyModel | PathLike  # what `load` returned, or a model's folder
 
 PROBLEMS: tuple[Problem[Any, Any], ...] = CLASSIFICATION, DETECTION
 
@@ -67,7 +67,7 @@ def load(model: ModelLike, *, backbone: str | Factory | None = None) -> AnyModel
         A `jaxinc.classify.ClassifierModel` or a `jaxinc.detect.DetectorModel`. Its `.module` is
         the network as an `nnx.Module`.
     """
-    loaded = model if isinstance(model, AnyModel) else read_model(find_store(model))
+    loaded = model if isinstance(model, Model) else read_model(find_store(model))
     if backbone is not None:
         name = backbone if isinstance(backbone, str) else plugins.register(backbone)
         if name != loaded.settings.backbone:

@@ -11,6 +11,7 @@ from jaxinc.api.arguments import require_paths, require_text
 from jaxinc.api.models import AnyModel, ModelLike, find_problem, find_store, load
 from jaxinc.classify.model import ClassifierModel, refuse_box_options
 from jaxinc.classify.results import Evaluation, Prediction
+from jaxinc.core.model import Model
 from jaxinc.data.images import Picture
 from jaxinc.data.sources import Data, PathLike, Pictures, open_dataset, open_images
 from jaxinc.detect.coco_results import CocoResults
@@ -157,7 +158,7 @@ def inspect(target: ModelLike | Data) -> dict[str, Any]:
         What `jaxinc inspect --json` prints.
     """
     is_folder = isinstance(target, str | os.PathLike) and Store(target).exists()
-    if isinstance(target, AnyModel) or is_folder:
+    if isinstance(target, Model) or is_folder:
         model = load(cast(ModelLike, target))
         return {
             "format": "model",

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from jaxinc.core.learner import Learner
 from jaxinc.core.method import Method, drop_foreign_keys, require_used
@@ -20,11 +20,8 @@ from jaxinc.train.loop import LossHistory
 from jaxinc.utils import plugins
 from jaxinc.utils.config import format_settings, merge
 
-M = TypeVar("M", bound=Model)
-Data = TypeVar("Data")
 
-
-def learn_step(
+def learn_step[M: Model, Data](
     problem: Problem[M, Data], model: M, data: Data, scratch: Path | None = None
 ) -> tuple[M, LossHistory]:
     """Teach `model` one step by its method, with its settings. Nothing is saved but progress.
@@ -50,7 +47,7 @@ def learn_step(
     return replace(after, state=state, steps=learner.step), learner.losses
 
 
-def learn(
+def learn[M: Model](
     problem: Problem[M, Any],
     store: Store,
     stored: M | None,

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from flax import nnx
@@ -15,10 +15,8 @@ from jaxinc.train.optimizers import make_optimizer
 from jaxinc.train.step import LossFunction
 from jaxinc.utils.seeds import make_rng
 
-M = TypeVar("M", bound=Model)
 
-
-class Learner(ABC, Generic[M]):
+class Learner[M: Model](ABC):
     """A working copy of a model for one step, which a method trains.
 
     Attributes:

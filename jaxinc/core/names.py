@@ -1,11 +1,10 @@
 """The former names of a model's classes or tasks, under which old data may still come."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TypeAlias
 
 from jaxinc.utils.progress import log
 
-FormerNames: TypeAlias = Mapping[str, str]  # from a former name to the present one
+type FormerNames = Mapping[str, str]  # from a former name to the present one
 
 
 def record_rename(former: FormerNames, old: str, new: str) -> FormerNames:

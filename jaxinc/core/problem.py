@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 from jaxinc.core.learner import Learner
 from jaxinc.core.method import Method
@@ -12,9 +12,6 @@ from jaxinc.core.model import Model
 from jaxinc.data.records import Splits
 from jaxinc.errors import UserError
 from jaxinc.utils import plugins
-
-M = TypeVar("M", bound=Model)
-Data = TypeVar("Data")  # what one step learns from
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Update(Generic[M, Data]):
+class Update[M: Model, Data]:
     """What `learn` is to do, once all that the model knows has been left out."""
 
     model: M  # to start from, with the request's settings in force
@@ -39,7 +36,7 @@ class Update(Generic[M, Data]):
     describe: Callable[[M, bool, dict[str, Any]], Any]
 
 
-class Problem(ABC, Generic[M, Data]):
+class Problem[M: Model, Data](ABC):
     """A kind of model, as the driver sees it."""
 
     name: ClassVar[str]  # of what its data has: `labels` or `boxes`

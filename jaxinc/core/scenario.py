@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from jaxinc.core.model import Model
 from jaxinc.core.problem import Problem
@@ -10,10 +10,8 @@ from jaxinc.core.settings import Settings
 from jaxinc.reporting.drawing import Illustration
 from jaxinc.utils import plugins
 
-M = TypeVar("M", bound=Model)
 
-
-class Step(NamedTuple, Generic[M]):
+class Step[M: Model](NamedTuple):
     """What the driver is to do in one step of an experiment."""
 
     model: M  # to start from
@@ -21,7 +19,7 @@ class Step(NamedTuple, Generic[M]):
     notes: dict[str, Any]  # for the step's record, as JSON
 
 
-class Scenario(ABC, Generic[M]):
+class Scenario[M: Model](ABC):
     """An experiment's data, divided into steps. Making one checks the protocol and writes nothing.
 
     Attributes:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from types import FunctionType, ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from jaxinc.data.images import ArrayImage, Image
 from jaxinc.errors import UserError
 from jaxinc.utils.config import Config
 
-State: TypeAlias = Mapping[str, Any]  # by attribute
+type State = Mapping[str, Any]  # by attribute
 
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter)}

@@ -2,22 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from jaxinc.core.model import Model, Origin
 from jaxinc.errors import UserError
 from jaxinc.store.generations import Store
 from jaxinc.store.history import KEPT_CHANGES
 
-M = TypeVar("M", bound=Model)
 
-
-def _with_origin(model: M, origin: Origin) -> M:
+def _with_origin[M: Model](model: M, origin: Origin) -> M:
     object.__setattr__(model, "origin", origin)
     return model
 
 
-def save_model(
+def save_model[M: Model](
     store: Store,
     model: M,
     parent: Model | None,
@@ -59,7 +57,9 @@ def save_model(
     return _with_origin(replace(model), origin)
 
 
-def load_model(store: Store, kinds: Iterable[type[M]], generation: int | None = None) -> M:
+def load_model[M: Model](
+    store: Store, kinds: Iterable[type[M]], generation: int | None = None
+) -> M:
     """Read a generation, by default the current one, as whichever of `kinds` it is."""
     number, manifest, arrays = store.read(generation)
     try:

@@ -1,19 +1,17 @@
 """Choose what an experiment scores on: a split, or a seeded share of the training images."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
-from jaxinc.data.records import Example, Record, Splits, by_class, by_clip
+from jaxinc.data.records import BoxedImage, Example, Splits, by_class, by_clip
 from jaxinc.utils.seeds import make_rng
 
-T = TypeVar("T")
 # (records, share, seed, purpose) → those to keep, and those held out
-Chooser = Callable[[Sequence[T], float, int, str], tuple[list[T], list[T]]]
+type Chooser[T] = Callable[[Sequence[T], float, int, str], tuple[list[T], list[T]]]
 
 
-def _split_randomly(
+def _split_randomly[T](
     units: Sequence[T], share: float, rng: np.random.Generator
 ) -> tuple[list[T], list[T]]:
     count = min(max(round(share * len(units)), 1), len(units) - 1)  # at least one on each side
@@ -23,7 +21,7 @@ def _split_randomly(
     return kept, held_out
 
 
-def hold_out(
+def hold_out[T](
     records: Sequence[T], share: float, seed: int, purpose: str
 ) -> tuple[list[T], list[T]]:
     """Hold out a seeded random share of `records`.
@@ -56,7 +54,7 @@ def hold_out_by_class(
     return parts
 
 
-def split_for_scoring(
+def split_for_scoring[Record: (Example, BoxedImage)](
     dataset: Splits[Record],
     train: list[Record],
     split: str | None,

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
@@ -12,12 +12,10 @@ from jaxinc.errors import UserError
 from jaxinc.utils.progress import log, track
 from jaxinc.utils.text import plural
 
-T = TypeVar("T")
-
 RESIDENT_BYTES = 1 << 30  # a step whose pixels take more than this is decoded in each epoch
 
 
-def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+def chunks[T](items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     """Yield consecutive slices of `size` items. The last may be shorter."""
     return (items[start : start + size] for start in range(0, len(items), size))
 

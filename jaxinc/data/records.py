@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -156,10 +156,7 @@ def split_role(name: str) -> str | None:
     return next((role for role, names in spellings.items() if word in names), None)
 
 
-Record = TypeVar("Record", Example, BoxedImage)
-
-
-class LazySplits(Mapping[str, Sequence[Record]]):
+class LazySplits[Record: (Example, BoxedImage)](Mapping[str, Sequence[Record]]):
     """A mapping from `names` to records that calls `read(name)` on a split's first use."""
 
     def __init__(self, names: Iterable[str], read: Callable[[str], Sequence[Record]]) -> None:
@@ -180,7 +177,7 @@ class LazySplits(Mapping[str, Sequence[Record]]):
 
 
 @dataclass(frozen=True)
-class Splits(Generic[Record]):
+class Splits[Record: (Example, BoxedImage)]:
     """A data set: records by split.
 
     Attributes:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 import PIL.Image
@@ -17,12 +17,12 @@ from jaxinc.data.images import ArrayImage, FileImage, Image, Picture
 from jaxinc.data.records import UNSPLIT, BoxedDataset, BoxedImage, Dataset, Example, label_text
 from jaxinc.errors import UserError
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 # (images, labels), or (images, labels, negatives) with one negative patch for each image.
 # For detection, each label is {"boxes": [n, 4], "labels": [n]}.
-Columns: TypeAlias = tuple[Any, Any] | tuple[Any, Any, Any]
-Data: TypeAlias = PathLike | Columns | Mapping[str, Columns] | Dataset | BoxedDataset
-Pictures: TypeAlias = PathLike | np.ndarray | PIL.Image.Image | Image | Iterable[Any]
+type Columns = tuple[Any, Any] | tuple[Any, Any, Any]
+type Data = PathLike | Columns | Mapping[str, Columns] | Dataset | BoxedDataset
+type Pictures = PathLike | np.ndarray | PIL.Image.Image | Image | Iterable[Any]
 
 
 def open_dataset(data: Data) -> Dataset | BoxedDataset:

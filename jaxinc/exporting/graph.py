@@ -5,7 +5,7 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,9 +14,9 @@ from onnx import helper, numpy_helper
 import jaxinc
 
 OPSET = 18  # the first whose Resize filters as Pillow's does
-Size: TypeAlias = Any  # an int, or a JAX symbolic dimension from `Graph.symbol`
-Shape: TypeAlias = Sequence[int | str]
-Outputs: TypeAlias = Mapping[str, tuple["Value", type, Shape]]
+type Size = Any  # an int, or a JAX symbolic dimension from `Graph.symbol`
+type Shape = Sequence[int | str]
+type Outputs = Mapping[str, tuple["Value", type, Shape]]
 
 # Applied at once to constants, so that weights are stored as their operators read them.
 _REARRANGEMENTS: dict[str, Callable[..., np.ndarray]] = {

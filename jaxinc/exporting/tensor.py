@@ -7,14 +7,14 @@ Transposing, squeezing and broadcasting then cost nothing.
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxinc.exporting.graph import Graph, Size, Value
 
-Layout: TypeAlias = Sequence[int | None]
+type Layout = Sequence[int | None]
 
 
 def file_dtype(dtype: Any) -> np.dtype:

@@ -1,7 +1,7 @@
 """From a Flax module to ONNX operators, by way of its jaxpr."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,7 @@ from jaxinc.exporting.tensor import Tensor, file_dtype
 from jaxinc.nn import native_kernels
 from jaxinc.nn.state import split
 
-M = TypeVar("M", bound=nnx.Module)
-_Operand: TypeAlias = Any  # a Tensor, or an array that is known at the time of the export
+type _Operand = Any  # a Tensor, or an array that is known at the time of the export
 
 # The primitives that only wrap a jaxpr, and the parameter that holds it.
 _CALLS = {
@@ -48,7 +47,7 @@ class FixedSizeError(UserError):
     """A module's code needs a number where the file has a size that varies."""
 
 
-def trace(function: Callable[..., Any], module: M, *inputs: Tensor) -> list[Tensor]:
+def trace[M: nnx.Module](function: Callable[..., Any], module: M, *inputs: Tensor) -> list[Tensor]:
     """Add what `function(module, *inputs)` computes to the graph of `inputs`.
 
     Args:

@@ -5,7 +5,7 @@ from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +20,8 @@ from jaxinc.nn.weights import first_misfit, read_config, read_weights
 from jaxinc.utils import plugins
 from jaxinc.utils.config import suggest
 
-Factory: TypeAlias = Callable[..., nnx.Module]
-Architecture: TypeAlias = ResNetConfig | ViTConfig
+type Factory = Callable[..., nnx.Module]
+type Architecture = ResNetConfig | ViTConfig
 
 _FAMILIES: list[dict[str, Any]] = [RESNETS, VITS]
 ARCHITECTURES: Mapping[str, Architecture] = ChainMap(*_FAMILIES)
@@ -111,7 +111,7 @@ def _call_factory(factory: Factory, size: int, pretrained: bool, rngs: nnx.Rngs)
 @lru_cache(maxsize=16)
 def _template(source: Architecture | Factory, image_size: int) -> Backbone:
     """A backbone whose arrays are to be replaced. Ours hold only shapes."""
-    if isinstance(source, Architecture):
+    if isinstance(source, ResNetConfig | ViTConfig):
         return nnx.eval_shape(lambda: source.build(nnx.Rngs(0)))
     return _call_factory(source, image_size, pretrained=False, rngs=nnx.Rngs(0))
 

@@ -3,12 +3,12 @@
 Every layer computes in the type of its input, so a network's precision is set by casting its image.
 """
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import jax
 from jax import Array
 
-Precision: TypeAlias = Literal["float32", "bfloat16"] | None
+type Precision = Literal["float32", "bfloat16"] | None
 
 
 def cast(images: Array, precision: Precision) -> Array:

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 from flax import nnx
 
-Arrays: TypeAlias = dict[str, Any]  # NumPy or JAX arrays, by name
-M = TypeVar("M", bound=nnx.Module)
+type Arrays = dict[str, Any]  # NumPy or JAX arrays, by name
 
 
 class Frozen(nnx.Variable[Any]):
@@ -23,7 +22,7 @@ class _Leaf(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Structure(Generic[M]):
+class Structure[M: nnx.Module]:
     """All of a module but its arrays. Equal structures can share a compiled program."""
 
     graph: nnx.GraphDef[M]
@@ -49,7 +48,7 @@ def _name(path: tuple[Any, ...]) -> str:
     return ".".join(map(str, path))
 
 
-def split(module: M) -> tuple[Structure[M], Arrays]:
+def split[M: nnx.Module](module: M) -> tuple[Structure[M], Arrays]:
     """Return a module's structure and all of its arrays."""
     graph, state = nnx.split(module)
     leaves, arrays = [], {}
@@ -75,7 +74,7 @@ def get_arrays(module: nnx.Module, selection: nnx.filterlib.Filter = ...) -> Arr
     return {_name(path): arrays[_name(path)] for path, _ in selected}
 
 
-def with_arrays(module: M, arrays: Mapping[str, Any]) -> M:
+def with_arrays[M: nnx.Module](module: M, arrays: Mapping[str, Any]) -> M:
     """Return a copy of `module` in which `arrays` replace those of the same dotted paths."""
     structure, own = split(module)
     if unknown := arrays.keys() - own.keys():

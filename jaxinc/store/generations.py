@@ -16,7 +16,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from jaxinc.utils.hosts import on_first
 from jaxinc.utils.progress import log
 
 # NumPy arrays by group and name, none of them empty. A group is what generations share or do not.
-Groups: TypeAlias = dict[str, dict[str, Any]]
+type Groups = dict[str, dict[str, Any]]
 
 _SMALL_BYTES = 1 << 20  # smaller groups share one checkpoint, since each takes time to open
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,8 +20,8 @@ from jaxinc.train.snapshots import Position, Snapshots
 from jaxinc.train.step import LossFunction, make_train_step
 from jaxinc.utils.progress import track
 
-LossHistory: TypeAlias = dict[str, list[float]]  # each term's mean in each epoch
-Batches: TypeAlias = Iterable[Any] | Callable[[int], Iterable[Any]]
+type LossHistory = dict[str, list[float]]  # each term's mean in each epoch
+type Batches = Iterable[Any] | Callable[[int], Iterable[Any]]
 
 
 def _diverged(name: str) -> UserError:

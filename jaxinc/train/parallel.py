@@ -5,7 +5,7 @@ A batch's rows are dealt out in order: to the hosts, and within each to its devi
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,6 @@ from jax.experimental import multihost_utils
 
 from jaxinc.utils import hosts
 from jaxinc.utils.arithmetic import ceil_div
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 AXIS = "batch"
 
@@ -58,7 +55,7 @@ _replicate = _pmap(lambda tree, _: tree, in_axes=(None, 0), out_axes=None)
 _max = _pmap(lambda number: jax.lax.pmax(number, AXIS), out_axes=None)
 
 
-def replicate(tree: T) -> T:
+def replicate[T](tree: T) -> T:
     """Copy `tree` to every device, laid out as an update's result so that one program serves."""
     return _replicate(tree, np.zeros(jax.local_device_count(), np.int32))
 
@@ -72,7 +69,7 @@ def _rows_per_host(size: int) -> int:
     return ceil_div(size, jax.device_count()) * jax.local_device_count()
 
 
-def host_share(rows: Sequence[T], size: int) -> Sequence[T]:
+def host_share[T](rows: Sequence[T], size: int) -> Sequence[T]:
     """Return this host's part of `rows`, a batch that will be padded to `size`. It may be empty."""
     each = _rows_per_host(size)
     return rows[jax.process_index() * each :][:each]
@@ -112,7 +109,7 @@ def shard_whole(batch: Any) -> ShardedBatch:
     return ShardedBatch(rows, places < size if size % jax.device_count() else None)
 
 
-def overlap(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def overlap[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Yield `function` of each item in order, running two at a time to keep devices busy.
 
     Across hosts it runs one at a time, since all of them must start their programs in one order.

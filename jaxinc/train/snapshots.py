@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,8 +14,6 @@ from jaxinc.store.generations import Generation, Store
 from jaxinc.train import parallel, stopping
 from jaxinc.utils import hosts
 from jaxinc.utils.progress import log
-
-T = TypeVar("T")
 
 INTERVAL_SECONDS = 120.0
 _SAVE = 1  # a request to save and go on. A signal's number, which is larger, asks to save and stop
@@ -49,7 +47,7 @@ def _pack(state: object) -> dict[str, Any]:
     return {str(index): leaf for index, leaf in enumerate(leaves) if leaf.size}
 
 
-def _unpack(arrays: dict[str, Any], like: T) -> T:
+def _unpack[T](arrays: dict[str, Any], like: T) -> T:
     leaves, structure = jax.tree.flatten(like)
     for name, array in arrays.items():
         if _is_key(leaf := leaves[int(name)]):
@@ -72,7 +70,7 @@ class Snapshots:
         self._request = 0
         self._votes: deque[jax.Array] = deque()
 
-    def resume(self, state: T, epochs: int) -> tuple[T, Position] | None:
+    def resume[T](self, state: T, epochs: int) -> tuple[T, Position] | None:
         """Return the saved arrays in the structure of `state` and their position, if any.
 
         Raises:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,8 @@ from jaxinc.nn.state import Arrays, Structure, get_arrays, set_arrays, split
 from jaxinc.train import parallel
 from jaxinc.train.parallel import AXIS, ShardedBatch
 
-Term: TypeAlias = Array | tuple[Array, Array]
-LossFunction: TypeAlias = Callable[..., Mapping[str, Term]]
+type Term = Array | tuple[Array, Array]
+type LossFunction = Callable[..., Mapping[str, Term]]
 
 
 class TrainState(NamedTuple):

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec
 
 import jax
 import numpy as np
@@ -15,7 +15,6 @@ from jaxinc.errors import UserError
 from jaxinc.utils.arithmetic import ceil_div
 
 P = ParamSpec("P")
-T = TypeVar("T")
 
 _alone = ContextVar("alone", default=False)  # within a call that only the first host makes
 
@@ -25,7 +24,7 @@ def is_distributed() -> bool:
     return jax.process_count() > 1
 
 
-def on_first(function: Callable[P, T]) -> Callable[P, T]:
+def on_first[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Wrap `function` so that only the first host runs it, and all get its result or `UserError`.
 
     Every host must make the call. The result must be JSON, in which there may be NumPy arrays.

@@ -4,15 +4,12 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 from rich import progress
 from rich.console import Console
 from rich.table import Column
 
 from jaxinc.utils.text import printable
-
-T = TypeVar("T")
 
 log = logging.getLogger("jaxinc")
 _display: ContextVar[progress.Progress | None] = ContextVar("display", default=None)
@@ -59,7 +56,7 @@ def show_progress() -> Iterator[None]:
         log.propagate = propagate
 
 
-def track(
+def track[T](
     items: Iterable[T],
     description: str,
     total: int | None,

@@ -15,6 +15,8 @@ from typing import Any
 from cribgen.errors import RenderError
 
 MIN_VERSION = [3, 4]
+# bpy is built for one Python only. Any other finds it in an environment `bpy` within its own.
+BPY_SCRIPTS = Path(sys.prefix, "bpy", "Scripts" if sys.platform == "win32" else "bin")
 _REPLY_PREFIX = "cribgen:"
 _APT_PACKAGES = "libx11-6 libxrender1 libxfixes3 libxi6 libxkbcommon0 libsm6 libgl1"
 
@@ -23,7 +25,7 @@ def build_command(blender: str | None) -> list[str]:
     """Return the command line that starts a worker.
 
     Args:
-        blender: The path or name of a Blender executable, or None for this Python's bpy module.
+        blender: The path or name of a Blender executable, or None for the bpy module.
 
     Raises:
         RenderError: If that Blender is not installed.
@@ -33,12 +35,13 @@ def build_command(blender: str | None) -> list[str]:
         f"from worker.serve import serve; serve({_REPLY_PREFIX!r})"
     )
     if blender is None:
-        if not find_spec("bpy"):
+        python = sys.executable if find_spec("bpy") else shutil.which("python", path=BPY_SCRIPTS)
+        if not python:
             raise RenderError(
                 "Blender is missing: install jaxinc's `render` extra on Python 3.13, "
                 "or install Blender and pass --blender PATH"
             )
-        return [sys.executable, "-P", "-c", "import bpy; " + script]
+        return [python, "-P", "-c", "import bpy; " + script]
     executable = shutil.which(blender)
     if not executable:
         raise RenderError(

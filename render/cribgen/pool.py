@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from math import ceil
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import PIL.Image
@@ -19,9 +19,6 @@ from cribgen.camera import TAN_HALF_FOV
 from cribgen.errors import RenderError
 from cribgen.lights import DEFAULT_AMBIENT, Lamp
 from cribgen.settings import Settings
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 RESTART_AFTER_REQUESTS = 50  # Blender leaks a little memory with each scene
 
@@ -68,7 +65,7 @@ class WorkerPool:
     Blender. A result depends only on the request, and never on the worker that served it.
 
     Args:
-        blender: The path or name of a Blender executable, or None for this Python's bpy module.
+        blender: The path or name of a Blender executable, or None for the bpy module.
         workers: The number of processes: by default one for each core up to 8, or 2 with `gpu`.
         gpu: Whether to render on a GPU.
 
@@ -115,7 +112,7 @@ class WorkerPool:
             blender.close()
         shutil.rmtree(self.scratch_dir, ignore_errors=True)
 
-    def map(self, job: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    def map[T, R](self, job: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Run `job` on each item in parallel, and return the results in the order of `items`."""
         return self._executor.map(job, items)
 

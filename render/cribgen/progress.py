@@ -5,9 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _LOG_INTERVAL_SECONDS = 30
 
@@ -25,7 +23,7 @@ class Progress:
     log: logging.Logger = field(default_factory=lambda: logging.getLogger("cribgen"))
     track: Callable[[Iterable[Any], str, int], Iterable[Any]] = lambda items, *_: items
 
-    def report(self, items: Iterable[T], description: str, total: int) -> Iterator[T]:
+    def report[T](self, items: Iterable[T], description: str, total: int) -> Iterator[T]:
         """Yield `items` through `track`, and log the time left at most every 30 seconds.
 
         Args:

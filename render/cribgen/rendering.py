@@ -62,7 +62,7 @@ def render(
         meshes: A model file, a folder of them at any depth, or "toys" for generated ones.
         out: The output folder.
         settings: What to render.
-        blender: The path or name of a Blender executable, or None for this Python's bpy module.
+        blender: The path or name of a Blender executable, or None for the bpy module.
         workers: The number of Blender processes, which does not affect the data. By default it is
             one for each core up to 8, or 2 with `gpu`.
         gpu: Whether to render on a GPU.

@@ -1,6 +1,6 @@
 """The settings of a render. docs/rendering.md says more about them."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
@@ -11,10 +11,10 @@ def _check_ascending(bounds: tuple[int, int]) -> tuple[int, int]:
     return bounds
 
 
-LookName: TypeAlias = Literal["photo", "night", "cartoon", "watercolor", "sketch"]
-_Range: TypeAlias = Annotated[tuple[PositiveInt, PositiveInt], AfterValidator(_check_ascending)]
-_Kelvin: TypeAlias = Annotated[int, Field(ge=1000, le=12000)]
-_ObjectCount: TypeAlias = Annotated[int, Field(ge=1, le=100)]
+type LookName = Literal["photo", "night", "cartoon", "watercolor", "sketch"]
+type _Range = Annotated[tuple[PositiveInt, PositiveInt], AfterValidator(_check_ascending)]
+type _Kelvin = Annotated[int, Field(ge=1000, le=12000)]
+type _ObjectCount = Annotated[int, Field(ge=1, le=100)]
 
 
 class Settings(BaseModel):

@@ -3,7 +3,7 @@ arbitration between them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -26,8 +26,6 @@ from jaxinc.nn.state import Structure
 from jaxinc.train import parallel
 from jaxinc.utils.progress import track
 
-T = TypeVar("T")
-
 DEFAULT_SCALE = 336  # for features that belong to no task
 
 
@@ -47,7 +45,7 @@ def _compile_group(group: Structure[ClassGroup], limits: Limits) -> Callable[[An
     return parallel.map_batches(detect)
 
 
-def _shard(read: Callable[[T], np.ndarray], items: Sequence[T]) -> Any:
+def _shard[T](read: Callable[[T], np.ndarray], items: Sequence[T]) -> Any:
     """This host's share of what `read` gives for a batch of `items`, laid out for the devices."""
     size = count_batch_images()
     own = parallel.host_share(items, size) or items[:1]
@@ -73,7 +71,7 @@ def compute_maps(
     return _compile_backbone(trunk)(arrays, _shard(read, images))
 
 
-def map_images(
+def map_images[T](
     function: Callable[[list[Picture]], Sequence[T]], images: Sequence[Picture], description: str
 ) -> Iterator[tuple[int, T]]:
     """Apply `function` to batches of `images` of one shape. Yield each image's row and result."""

@@ -4,7 +4,7 @@ A rule takes the primitive's `Result`, its operands as tensors, and its paramete
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,13 +24,12 @@ class Result(NamedTuple):
         return Tensor(value, self.shape, layout, self.dtype)
 
 
-Rule: TypeAlias = Callable[..., Tensor | list[Tensor]]
-R = TypeVar("R", bound=Rule)
-Padding: TypeAlias = Sequence[Sequence[Size]]
+type Rule = Callable[..., Tensor | list[Tensor]]
+type Padding = Sequence[Sequence[Size]]
 RULES: dict[str, Rule] = {}
 
 
-def maps(*names: str) -> Callable[[R], R]:
+def maps[R: Rule](*names: str) -> Callable[[R], R]:
     """Make the decorated function the rule of the primitives of these `names`."""
 
     def register(rule: R) -> R:

@@ -1,7 +1,6 @@
 """Build a toy's mesh from primitives."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator
@@ -10,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from cribgen.meshes import Mesh
 from cribgen.toys.textures import Swatch, compute_uv
 
-Point: TypeAlias = Sequence[float] | np.ndarray
+type Point = Sequence[float] | np.ndarray
 
 _RING_ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 
