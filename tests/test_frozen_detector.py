@@ -15,7 +15,7 @@ from detectors import COOL, WARM
 
 import jaxinc
 from jaxinc.detect import FasterRCNN
-from jaxinc.detect.frozen import features, gate, inference
+from jaxinc.detect.frozen import features
 from jaxinc.nn.vit import VITS, ViTConfig
 
 VITS["tiny-detector"] = ViTConfig(3, 32, 2, patch=8, grid=4)
@@ -75,12 +75,19 @@ def test_a_new_task_changes_nothing_of_an_old_one(home):
     assert find(before, pictures(WARM)) == find(after, pictures(WARM))
 
 
-def test_a_task_does_not_fire_on_pictures_unlike_its_own(home, monkeypatch):
-    assert not any(find(home / "one", pictures(COOL)))
-    monkeypatch.setattr(gate, "STEEPNESS", 0)
-    inference._compile_group.cache_clear()
-    assert any(find(home / "one", pictures(COOL)))
-    inference._compile_group.cache_clear()
+def open_gates(model):
+    def widen(task):
+        (group,) = task.groups
+        statistics = group.statistics._replace(radii=group.statistics.radii + 1e9)
+        return replace(task, groups=(replace(group, statistics=statistics),))
+
+    return replace(model, tasks=tuple(map(widen, model.tasks)))
+
+
+def test_the_gate_stops_a_task_on_pictures_unlike_its_own(home):
+    model, images = jaxinc.load(home / "one"), [image // [1, 2, 8] for image in pictures(WARM)]
+    assert any(find(open_gates(model), images))
+    assert not any(find(model, images))
 
 
 def test_the_module_detects_as_predict_does(home):
@@ -260,13 +267,7 @@ def test_the_export_gives_the_same_boxes_with_both_checks(home, tmp_path, monkey
     images += [images[0][:60], images[1][:, :70], np.zeros((50, 50, 3), np.uint8)]
     assert deployed.assert_same_boxes(home / "two", images, tmp_path) >= 6
 
-    def open_gate(task):
-        (group,) = task.groups
-        statistics = group.statistics._replace(radii=group.statistics.radii + 1e9)
-        return replace(task, groups=(replace(group, statistics=statistics),))
-
-    model = jaxinc.load(home / "two")
-    model = replace(model, tasks=tuple(map(open_gate, model.tasks)))
+    model = open_gates(jaxinc.load(home / "two"))
     alone = sum(len(row) for name in model.names for row in find(model, images[:3], task=name))
     assert deployed.assert_same_boxes(model, images[:3], tmp_path) == 6 < alone
 

@@ -111,7 +111,8 @@ def detect_frozen(
     tasks: Sequence[Any] = model.tasks
     scales = sorted({task.scale for task in tasks})
     maps = {scale: _feature_map(module, image, own_size, scale) for scale in scales}
-    parts, names, owners = [], [], []
+    owners: list[int] = []
+    parts, names = [], []
     for index, task in enumerate(tasks):
         features, size = maps[task.scale]
         for group in task.groups:

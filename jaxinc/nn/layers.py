@@ -54,8 +54,8 @@ class Conv(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None
         self.stride = stride
 
-    def __call__(self, x: Array) -> Array:
-        y = conv2d(x, self.weight[...], self.stride)
+    def __call__(self, x: Array, dilation: int = 1) -> Array:
+        y = conv2d(x, self.weight[...], self.stride, dilation)
         return y if self.bias is None else y + along_channels(self.bias[...].astype(y.dtype), y)
 
 

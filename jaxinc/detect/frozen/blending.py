@@ -67,7 +67,8 @@ def measure_moments(
     head: Arrays, batches: Iterable[Callable[[], ShardedBatch]], batch_size: int
 ) -> Arrays:
     """Return the mean second moments of the inputs of each of a `LightHead`'s layers, [d, d]."""
-    arrays, totals, count = parallel.replicate(head), {}, 0
+    totals: Arrays = {}
+    arrays, count = parallel.replicate(head), 0
     for read in batches:
         sums = _compiled(arrays, read().rows)
         for layer, shares in sums.items():

@@ -37,7 +37,7 @@ class FeatureCache:
         self._network, self._scale, self._precision = network, scale, precision
         self.channels = network.build(None).feature.channels
         self._folder = next(filter(Path.is_dir, near.parents)) if near else Path(gettempdir())
-        self._file = SpooledTemporaryFile(RESIDENT_BYTES, dir=self._folder)  # noqa: SIM115
+        self._file = SpooledTemporaryFile(RESIDENT_BYTES, dir=str(self._folder))  # noqa: SIM115
         self._offsets: dict[tuple[bytes, bool], int] = {}
         self._bytes, self._lock = 0, Lock()
 

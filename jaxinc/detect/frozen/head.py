@@ -9,8 +9,7 @@ from jax import Array
 from jaxinc.detect import ops
 from jaxinc.detect.head import WEIGHTS
 from jaxinc.detect.task_head import PADDING
-from jaxinc.nn.conv import conv2d
-from jaxinc.nn.layers import Conv, Linear, along_channels, rms_normalize
+from jaxinc.nn.layers import Conv, Linear, rms_normalize
 from jaxinc.utils.arithmetic import ceil_div
 
 BINS = 5  # of RoIAlign, along each side
@@ -78,8 +77,7 @@ class LightHead(nnx.Module):
         for conv, dilation in zip(self.convs, _DILATIONS, strict=True):
             y = _activate(x)
             inputs.append(y if cells is None else y * cells[..., None])
-            y = conv2d(inputs[-1], conv.weight[...], dilation=dilation)
-            x += y + along_channels(conv.bias[...], y)
+            x += conv(inputs[-1], dilation)
         return [*inputs, _activate(x)]
 
     def read_cells(self, maps: Array) -> tuple[Array, Array]:

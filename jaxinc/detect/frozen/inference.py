@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -39,8 +39,8 @@ def _compile_group(group: Structure[ClassGroup], limits: Limits) -> Callable[[An
     """One program serves every head of a width, however many tasks there are."""
 
     def detect(arrays: Any, maps: Array) -> GroupDetections:
-        sizes = np.tile(np.float32(maps.shape[2:0:-1]), (len(maps), 1))
-        return group.merge(arrays)(maps, jax.numpy.asarray(sizes), limits)
+        sizes = jnp.tile(jnp.float32(maps.shape[2:0:-1]), (len(maps), 1))
+        return group.merge(arrays)(maps, sizes, limits)
 
     return parallel.map_batches(detect)
 

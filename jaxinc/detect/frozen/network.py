@@ -19,6 +19,6 @@ class FrozenNetwork(Network):
         return FrozenFasterRCNN(backbone, rngs=nnx.Rngs())
 
     def build_head(self, task: Any) -> nnx.Module:
-        head = self.build(None).make_head(nnx.Rngs())
+        head: Any = self.build(None).make_head(nnx.Rngs())
         head.groups.extend([group.build() for group in task.groups])
         return head
