@@ -1,7 +1,7 @@
 """`train_detector.py MODEL DATA [UPDATES]`: teach a detector a new task in a loop of your own.
 
-MODEL comes from `jaxinc learn`. Its network is both the start and the teacher, and attentive
-feature distillation keeps its old tasks. Nothing is saved.
+MODEL comes from `jaxinc learn --method afd`. Its network is both the start and the teacher, and
+attentive feature distillation keeps its old tasks. Nothing is saved.
 """
 
 import sys

@@ -32,10 +32,16 @@ def _run_first_stage(head: LightHead, features: Array) -> tuple[Array, Array, Ar
 
 
 def _run_second_stage(
-    group: ClassGroup, features: Array, size: Array, logits: Array, *crops: Array, least: float
+    group: ClassGroup,
+    features: Array,
+    size: Array,
+    logits: Array,
+    *crops: Array,
+    least: float,
+    gate: float | None,
 ) -> tuple[Array, Array, Array]:
-    second = group.head.read_crops(*crops)
-    boxes, scores, descriptors = group.score_regions(features[0], size, logits, *second)
+    second, moved = group.head.read_crops(*crops)
+    boxes, scores, descriptors = group.score_regions(features[0], size, logits, second, moved, gate)
     by_class = jnp.broadcast_to(boxes[:, None], (*scores.shape, 4))
     return by_class, jnp.where(scores >= least, scores, 0), descriptors
 
@@ -86,9 +92,10 @@ def _detect(
     crops, rois = regions.crop_regions(own, boxes.arrange().take(rows), BINS, stride=1)
     logits = Tensor(logits.arrange().take(rows), (rois.shape[0], logits.shape[1]))
     inputs = features, Tensor(size, (2,)), logits, crops, rois
-    boxes, scores, descriptors = trace(partial(_run_second_stage, least=least), group, *inputs)
-    *found, rows = regions.choose_detections(boxes, scores, limits)
-    return Claims(*found, descriptors.arrange().take(rows))  # type: ignore[call-arg]
+    run = partial(_run_second_stage, least=least, gate=limits.gate)
+    boxes, scores, descriptors = trace(run, group, *inputs)
+    corners, values, columns, rows = regions.choose_detections(boxes, scores, limits)
+    return Claims(corners, values, columns, descriptors.arrange().take(rows))
 
 
 def _arbitrate(found: Claims, tasks: Sequence[FrozenTask]) -> Value:

@@ -18,7 +18,8 @@ from jaxinc.detect import ops
 from jaxinc.nn.state import Frozen
 
 MEANS = 4  # for each class. Each lesson adds one, and beyond this number the nearest two are joined
-MARGIN, STEEPNESS = 1.3, 8.0
+MARGIN = 1.3  # in radii, by default
+STEEPNESS = 8  # of the factor's logarithm, for each radius beyond the margin
 _FOLDS = 5
 # With few boxes, the estimates lean on values that are loose for any kind of object.
 _PRIOR_BOXES, _PRIOR_VARIANCE, _PRIOR_RADIUS = 3, 0.3, 1.5
@@ -153,12 +154,12 @@ class Gate(nnx.Module):
             Frozen(statistics.radii),
         )
 
-    def __call__(self, descriptors: Array) -> Array:
+    def __call__(self, descriptors: Array, margin: float = MARGIN) -> Array:
         """Return the factor [r, columns] on the scores of regions with `descriptors` [r, d].
 
-        It is exactly 1 within 1.3 times a class's radius, and for a class without statistics.
+        It is exactly 1 within `margin` times a class's radius, and for a class without statistics.
         """
         counts = self.counts[...]
         distances = measure_distances(descriptors, self.means[...], counts, self.whitening[...])
-        excess = jnp.maximum(distances / (self.radii[...][None] + 1e-6) - MARGIN, 0)
+        excess = jnp.maximum(distances / (self.radii[...][None] + 1e-6) - margin, 0)
         return jnp.where(counts.sum(1)[None] > 0, jnp.exp(-STEEPNESS * excess), 1)

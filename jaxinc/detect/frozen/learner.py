@@ -1,5 +1,6 @@
 """One lesson on a frozen backbone: a new head for new classes, and old heads that learn on."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -33,6 +34,7 @@ from jaxinc.utils.text import list_names
 
 _MIRRORED_CELLS = 200 * 24 * 32  # mirror images are added while all maps have fewer cells
 _HELD_OUT, _LEAST_TO_HOLD_OUT, _MOST_SCORED = 0.1, 30, 200  # a share, and numbers of images
+_COMMON = 5  # a class with fewer images has none of them held out
 _CATCH_UP_EPOCHS, _CATCH_UP_LR = 3, 0.2  # for the images that were held out
 _AFRESH = 0.25  # the share of changed images from which a head that has all its data starts again
 
@@ -139,10 +141,11 @@ class FrozenLearner(Learner):
             if len(images) > _MOST_SCORED:
                 _, images = hold_out(images, _MOST_SCORED / len(images), seed, "validation")
             return images, "the validation split", False
-        if len(data.images) < _LEAST_TO_HOLD_OUT:
-            return data.images, "the training images, which are too few to hold any out", False
-        share = min(_HELD_OUT, _MOST_SCORED / len(data.images))
-        _, images = hold_out(data.images, share, seed, "validation")
+        showing = Counter(name for one in data.images for name in set(one.objects))
+        spare = [one for one in data.images if all(showing[n] >= _COMMON for n in one.objects)]
+        if len(spare) < _LEAST_TO_HOLD_OUT:
+            return data.images[:_MOST_SCORED], "training images, for lack of any to spare", False
+        _, images = hold_out(spare, min(_HELD_OUT, _MOST_SCORED / len(spare)), seed, "validation")
         return images, "held-out images, which it has learned since", True
 
     def _make_fit(self, method: Any, group: Group) -> Any:

@@ -55,7 +55,13 @@ class ClassGroup(nnx.Module):
         self.head, self.gate, self.slots = head, Gate(statistics), Frozen(slots)
 
     def score_regions(
-        self, features: Array, size: Array, first: Array, second: Array, boxes: Array
+        self,
+        features: Array,
+        size: Array,
+        first: Array,
+        second: Array,
+        boxes: Array,
+        gate: float | None,
     ) -> tuple[Array, Array, Array]:
         """Score one image's regions by the geometric mean of both stages, times the gate's factor.
 
@@ -65,6 +71,7 @@ class ClassGroup(nnx.Module):
             first: The first stage's logits, [r, columns].
             second: The second stage's, [r, 1 + columns].
             boxes: The refined ones, [r, 4].
+            gate: The gate's margin, or None for no gate.
 
         Returns:
             The clipped boxes, scores [r, columns] that are 0 for no detection, and descriptors.
@@ -72,7 +79,8 @@ class ClassGroup(nnx.Module):
         boxes = ops.clip(boxes, size)
         descriptors = describe_regions(features[..., -self.gate.means.shape[-1] :], boxes)
         scores = jnp.sqrt(jax.nn.sigmoid(first) * jax.nn.softmax(second)[:, 1:])
-        scores *= self.gate(descriptors)
+        if gate is not None:
+            scores *= self.gate(descriptors, gate)
         wanted = (self.slots[...] > 0)[None] & (ops.area(boxes) > 0)[:, None]
         return boxes, jnp.where(wanted & (scores >= SCORE_FLOOR), scores, 0), descriptors
 
@@ -83,7 +91,7 @@ class ClassGroup(nnx.Module):
         proposals, logits = outputs.propose(limits.candidates, limits.proposals)
 
         def select(valid: Array, *regions: Array) -> GroupDetections:
-            boxes, scores, descriptors = self.score_regions(*regions)
+            boxes, scores, descriptors = self.score_regions(*regions, gate=limits.gate)
             rows, columns = jnp.divmod(jnp.arange(scores.size), scores.shape[1])
             scores = (scores * valid[:, None]).ravel()
             ranked = jnp.where(scores > 0, scores, -jnp.inf)

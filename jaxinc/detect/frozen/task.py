@@ -14,6 +14,7 @@ from jaxinc.data.records import BoxedImage
 from jaxinc.detect.frozen.gate import Statistics
 from jaxinc.detect.frozen.head import LightHead
 from jaxinc.detect.frozen.module import ClassGroup, renumber_slots
+from jaxinc.detect.head import Limits
 from jaxinc.detect.results import TaskEvaluation
 from jaxinc.detect.task import Task
 from jaxinc.nn.state import Arrays, Structure, add_prefix, remove_prefix, split
@@ -105,6 +106,10 @@ class FrozenTask(Task):
     groups: tuple[Group, ...] = ()
     evaluation: TaskEvaluation | None = None
     scored_on: str | None = None
+
+    @property
+    def limits(self) -> Limits:
+        return super().limits._replace(gate=self.settings.model_dump()["gate"])
 
     def name_columns(self, group: Group) -> list[str]:
         """Return the class of each of a group's columns, or "" for one that has none."""

@@ -2,6 +2,10 @@
 
 from typing import Any
 
+from pydantic import Field
+
+from jaxinc.detect import settings
+from jaxinc.detect.frozen.gate import MARGIN
 from jaxinc.detect.frozen.module import TRAINING_PROPOSALS
 from jaxinc.detect.methods.afd import AFD
 from jaxinc.errors import UserError
@@ -15,6 +19,14 @@ class FrozenViT(AFD):
 
     A head that learns more images is held to its old self by AFD on its own map.
     """
+
+    class Settings(settings.Settings):
+        gate: float | None = Field(
+            default=MARGIN,
+            gt=0,
+            description="A region loses its score if it lies further from its class than this many "
+            "times the distance of 99% of that class's boxes. Null lets every region pass.",
+        )
 
     design = "frozen"
     defaults = {
