@@ -18,8 +18,15 @@ from jaxinc.detect import FasterRCNN
 from jaxinc.detect.frozen import features
 from jaxinc.nn.vit import VITS, ViTConfig
 
-VITS["tiny-detector"] = ViTConfig(3, 32, 2, patch=8, grid=4)
-SETTINGS = {"backbone": "tiny-detector", "pretrained": False, "scale": 64, "epochs": 20}
+VITS["tiny-detector"] = ViTConfig(3, 12, 2, patch=8, grid=4)
+SETTINGS = {
+    "backbone": "tiny-detector",
+    "pretrained": False,
+    "scale": 64,
+    "epochs": 10,
+    "warmup": 5,
+    "lr": 0.01,
+}
 ARGUMENTS = [f"{key}={value}" for key, value in SETTINGS.items()]
 
 
@@ -254,7 +261,7 @@ def test_small_objects_in_large_photos_are_learned_in_tiles_and_exported(tmp_pat
             targets.append({"boxes": np.hstack([corners, corners + 16]), "labels": ["red"] * 2})
         return images, targets
 
-    model, settings = tmp_path / "model", SETTINGS | {"scale": None, "epochs": 12}
+    model, settings = tmp_path / "model", SETTINGS | {"scale": None, "epochs": 8}
     done = jaxinc.learn(model, scenes(8, 0), task="specks", settings=settings)
     assert done.scale == 48 * 8  # at which 16 of 600 pixels are 1.3 cells, in 2 × 2 tiles
     assert jaxinc.evaluate(model, scenes(4, 1)).map > 0.8

@@ -13,7 +13,7 @@ from scipy.special import expit, log_softmax, softmax
 
 import jaxinc
 from jaxinc.detect import Targets, ops
-from jaxinc.detect.frozen import arbitration, blending, gate, losses, tiling
+from jaxinc.detect.frozen import arbitration, gate, losses, moments, tiling
 from jaxinc.detect.frozen.head import locate_cells
 from jaxinc.detect.frozen.module import FrozenFasterRCNN
 from jaxinc.detect.frozen.task import FrozenTask, Group
@@ -64,7 +64,7 @@ def test_the_first_stages_loss_and_its_gradient():
     def expected(logits, boxes):
         entropy = np.logaddexp(0, logits) - goals * logits
         errors = sum(goals[c].sum() * (1 - giou(boxes[c], truth[k])) for c, k in owners.items())
-        return np.array([entropy[counted].sum(), 3 * errors]) / goals.sum()
+        return np.array([entropy[counted].sum(), 3 * errors]) / max(goals.sum(), 4)
 
     def compute(logits, boxes):
         own = jax.tree.map(jnp.asarray, targets)
@@ -189,16 +189,15 @@ def test_arbitration_lowers_only_a_box_that_a_rival_covers_and_resembles_more():
     assert settle(both, "cat")[1] < 0.3
 
 
-def test_blending_is_the_least_squares_fit_to_both_heads(monkeypatch):
-    monkeypatch.setattr(blending, "SHRINKAGE", 0)
+def test_the_loss_on_old_images_is_the_relative_change_of_a_layers_outputs_on_them():
     rng = np.random.default_rng(0)
-    inputs = [rng.normal(size=(n, 6)) @ rng.normal(size=(6, 6)) for n in (30, 10)]
-    heads = [{"a.weight": rng.normal(size=(6, 3)), "a.bias": rng.normal(size=3)} for _ in inputs]
-    moments = [{"a": x.T @ x / len(x)} for x in inputs]
-    outputs = [x @ head["a.weight"] for x, head in zip(inputs, heads, strict=True)]
-    expected, *_ = np.linalg.lstsq(np.vstack(inputs), np.vstack(outputs))
-    blended = blending.blend_heads(*heads, *moments, share=0.25)
-    np.testing.assert_allclose(blended["a.weight"], expected, atol=1e-5)
+    inputs = rng.normal(size=(30, 6)) @ rng.normal(size=(6, 6))
+    inputs -= inputs.mean(0)
+    old, new = ({"a.weight": rng.normal(size=(6, 3)), "a.bias": rng.normal(size=3)} for _ in "ab")
+    before, after = (inputs @ head["a.weight"] + head["a.bias"] for head in (old, new))
+    expected = 5 * np.square(after - before).sum() / np.square(before - old["a.bias"]).sum()
+    scaled = moments.scale_moments(old, {"a": inputs.T @ inputs / 30}, weight=5)
+    assert moments.drift_loss(new, old, scaled) == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize(

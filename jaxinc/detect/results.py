@@ -42,9 +42,9 @@ class LearnedTask:
 
     @property
     def failed(self) -> bool:
-        """Whether it was scored, and has an mAP under 1%."""
-        score = self.evaluation.map if self.evaluation else None
-        return score is not None and score < 0.01
+        """Whether it was scored, and has an mAP or a recall under 1%."""
+        scores = (self.evaluation.map, self.evaluation.recall) if self.evaluation else ()
+        return any(score is not None and score < 0.01 for score in scores)
 
 
 @dataclass(frozen=True)

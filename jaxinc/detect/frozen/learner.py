@@ -148,13 +148,14 @@ class FrozenLearner(Learner):
         _, images = hold_out(spare, min(_HELD_OUT, _MOST_SCORED / len(spare)), seed, "validation")
         return images, "held-out images, which it has learned since", True
 
-    def _make_fit(self, method: Any, group: Group) -> Any:
-        """`_train` with the objective for a group, whose old head teaches if it has learned."""
+    def _make_fit(self, method: Any, training: HeadTraining) -> Any:
+        """`_train` with the objective for a head, whose old self teaches if it has learned."""
         state = collect_state(method, CODEC, (base.Learner, *self.transient))
         static, arrays = TracedState.split(state)
         own = self.settings if method.reads_own_settings() else None
         objective = HeadObjective(self.settings.step_settings(), type(method), own, static)
-        old = OldHead(group.head, arrays) if group.seen else None
+        group = training.group
+        old = OldHead(group.head, training.weigh_old_images(), arrays) if group.seen else None
 
         def fit(head: LightHead, batches: Any, **schedule: Any) -> None:
             self._train(head, objective, batches, old, **schedule)
@@ -176,7 +177,7 @@ class FrozenLearner(Learner):
             for place, training in trainings.items():
                 if settings.flip:
                     self._add_mirrors(cache, training.images)
-                training.train(self._make_fit(method, training.group), kept[place], settings.lr)
+                training.train(self._make_fit(method, training), kept[place], settings.lr)
             after = _with_groups(
                 task, {k: one.finish(kept[k], not held_out) for k, one in trainings.items()}
             )
@@ -185,7 +186,7 @@ class FrozenLearner(Learner):
             if held_out:
                 for place, training in trainings.items():
                     if late := [one for one in training.images if one.image.digest in held]:
-                        train = partial(training.train, self._make_fit(method, training.group))
+                        train = partial(training.train, self._make_fit(method, training))
                         images = [*late, *training.draw(kept[place], 2 * len(late))]
                         train(images, _CATCH_UP_LR * settings.lr, _CATCH_UP_EPOCHS)
                 after = _with_groups(task, {k: x.finish(x.images) for k, x in trainings.items()})

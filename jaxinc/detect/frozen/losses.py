@@ -12,6 +12,7 @@ from jaxinc.detect.rpn import Proposals, weighted_mean
 CELLS_PER_BOX = 10
 BOX_WEIGHT, REGION_WEIGHT = 3, 2
 _LEAST_QUALITY = 0.2  # the target of a true box's best cell while its box is still far off
+_LEAST_TOTAL = 4  # about one object's targets, so that an image without any weighs no more
 _JITTERED, _JITTER = 16, 0.37  # copies of true boxes, and the most that their deltas can be
 
 
@@ -60,7 +61,7 @@ def cell_loss(
 
     Returns:
         The binary cross-entropy, and 3 × (1 − GIoU) weighted by the cells' targets. Both are sums,
-        divided by the sum of the targets or by 1 if that is less.
+        divided by the sum of the targets or by 4 if that is less.
     """
     owners, goals, ignored = assign_cells(
         *lax.stop_gradient((logits, boxes)), centres, cells, targets
@@ -68,7 +69,8 @@ def cell_loss(
     labels = jax.nn.one_hot(targets.slots[owners] - 1, logits.shape[1]) * goals[:, None]
     entropies = optax.sigmoid_binary_cross_entropy(logits, labels).sum(1) * (cells & ~ignored)
     errors = 1 - ops.generalized_iou(boxes, targets.boxes[owners])
-    return entropies.sum() / jnp.maximum(goals.sum(), 1), BOX_WEIGHT * weighted_mean(errors, goals)
+    total = jnp.maximum(goals.sum(), _LEAST_TOTAL)
+    return entropies.sum() / total, BOX_WEIGHT * (errors * goals).sum() / total
 
 
 def add_jittered(key: Array, proposals: Proposals, targets: Targets) -> Proposals:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxinc.core.state import TracedState, instantiate
 from jaxinc.detect.frozen.head import LightHead
+from jaxinc.detect.frozen.moments import drift_loss
 from jaxinc.detect.frozen.task import head_structure
 from jaxinc.detect.frozen.views import HeadOutputs
 from jaxinc.detect.objective import weigh_distillation
@@ -16,10 +18,11 @@ from jaxinc.nn.state import Arrays, get_arrays
 
 
 class OldHead(NamedTuple):
-    """The head before this lesson, and the arrays of the method's `TracedState`."""
+    """The head before this lesson."""
 
     arrays: Arrays
-    state: list[Any]
+    moments: dict[str, tuple[Any, Any]]  # from `scale_moments`
+    state: list[Any]  # the arrays of the method's `TracedState`
 
 
 @dataclass(frozen=True)
@@ -41,4 +44,6 @@ class HeadObjective:
             pair = Pair(student, student, teacher, batch, get_arrays(head), old.arrays)
             method = instantiate(self.method, self.method_settings, self.state.merge(old.state))
             terms |= weigh_distillation(method, pair)
+            drift = drift_loss(pair.params, old.arrays, old.moments)
+            terms["old_images"] = jnp.full(len(batch.sizes), drift)
         return terms

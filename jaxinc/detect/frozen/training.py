@@ -9,19 +9,20 @@ import jax
 import numpy as np
 
 from jaxinc.data.records import BoxedImage
-from jaxinc.detect.frozen.blending import blend_heads, measure_moments
 from jaxinc.detect.frozen.features import FeatureCache
 from jaxinc.detect.frozen.gate import describe_regions
+from jaxinc.detect.frozen.moments import measure_moments, scale_moments
 from jaxinc.detect.frozen.task import Group, head_structure
 from jaxinc.detect.frozen.windows import Windows
 from jaxinc.detect.settings import Settings
 from jaxinc.nn.state import get_arrays
+from jaxinc.utils.arithmetic import ceil_div
 from jaxinc.utils.seeds import make_rng
 
 _MOMENT_BATCHES = 12
-# How much a new image counts beside an old one, which the retrained head has not wholly lost; and
-# the least share that a lesson gets, so that a few corrections take effect.
-NEW_WEIGHT, LEAST_SHARE = 2, 0.1
+# The old images outweigh a lesson by their number, but only so far that corrections take effect.
+MOST_OLD_WEIGHT = 10
+LEAST_UPDATES = 100  # of a head that learns on
 
 
 class HeadTraining:
@@ -68,13 +69,27 @@ class HeadTraining:
         self._stages += 1
         images = [*images, *self._exemplars]
         updates = self._windows.count_updates(images)
+        if not (epochs := epochs or self._settings.epochs):
+            least = ceil_div(LEAST_UPDATES, updates) if self.group.seen else 1
+            epochs = max(self._settings.count_epochs(updates), least)
         fit(
             self._head,
             lambda _, epoch: self._windows.epoch(images, self._make_rng("epoch", epoch)),
             lr=lr,
-            epochs=epochs or self._settings.count_epochs(updates),
+            epochs=epochs,
             updates_per_epoch=updates,
         )
+
+    @property
+    def _earlier(self) -> int:
+        """How many images it has learned that this lesson does not correct."""
+        return len(self.group.seen.keys() - {one.image.digest for one in self.images})
+
+    def weigh_old_images(self) -> dict[str, tuple[Any, Any]]:
+        """Return the old images' moments for `drift_loss`, weighted against the lesson's."""
+        weight = self._settings.model_dump()["distil_old"]
+        weight *= min(self._earlier / len(self.images), MOST_OLD_WEIGHT)
+        return scale_moments(self.group.head, self.group.moments, weight)
 
     def draw(self, images: Sequence[BoxedImage], count: int) -> list[BoxedImage]:
         """Return up to `count` of `images`, at random."""
@@ -85,21 +100,18 @@ class HeadTraining:
 
         Args:
             images: Those that it has trained on.
-            to_keep: If false, a new group gets no moments, which only a later lesson needs.
+            to_keep: If false, it gets no moments, which only a later lesson needs.
         """
         old, head = self.group, jax.device_get(get_arrays(self._head))
         seen = {one.image.digest: self._checksums[one.image.digest] for one in images}
         moments: Any = {}
-        if to_keep or old.seen:
+        if to_keep:
             batches = self._windows.epoch(images, self._make_rng("moments"))
             moments = measure_moments(
                 head, islice(batches, _MOMENT_BATCHES), self._settings.batch_size
             )
         if old.seen:
-            earlier = len(old.seen.keys() - seen.keys())  # a corrected image counts as new alone
-            share = max(NEW_WEIGHT * len(seen) / (earlier + NEW_WEIGHT * len(seen)), LEAST_SHARE)
-            head = blend_heads(old.head, head, old.moments, moments, share)
-            share = len(seen) / (earlier + len(seen))
+            share = len(seen) / (self._earlier + len(seen))
             moments = {k: (1 - share) * old.moments[k] + share * x for k, x in moments.items()}
         descriptors, columns = zip(*map(self._describe, images), strict=True)
         statistics = old.statistics.update(descriptors, columns)

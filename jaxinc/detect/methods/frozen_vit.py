@@ -17,7 +17,8 @@ _C4_KEYS = {"anchors", "border_anchors", "rois", "balance", "box_knee", "top_dow
 class FrozenViT(AFD):
     """The backbone never trains, and new classes get a new head, so nothing old changes.
 
-    A head that learns more images is held to its old self by AFD on its own map.
+    A head that learns more images is held to its old self by AFD on the new images, and by
+    the stored moments of its layers on the old ones.
     """
 
     class Settings(settings.Settings):
@@ -26,6 +27,12 @@ class FrozenViT(AFD):
             gt=0,
             description="A region loses its score if it lies further from its class than this many "
             "times the distance of 99% of that class's boxes. Null lets every region pass.",
+        )
+        distil_old: float = Field(
+            default=3,
+            ge=0,
+            description="When a head learns on: the weight of the distillation on its old images, "
+            "for each of those to one new image.",
         )
 
     design = "frozen"

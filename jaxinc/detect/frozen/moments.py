@@ -1,13 +1,8 @@
-"""Distillation on images that are gone: joining an old head and a retrained one, layer by layer.
+"""Distillation on images that are gone, from the second moments of each layer's inputs.
 
-A linear layer's outputs on some images depend on those only through the second moments of its
-inputs. So with the old moments A and the new B, the weights W that minimise the squared error to
-the old layer's outputs on the old images, plus that to the new layer's on the new ones, are
-
-    W = W_old + ((1 − s) A + s B)⁻¹ s B (W_new − W_old)
-
-for the new images' share s, as in RegMean (Jin et al., 2023). The head changes most for inputs
-unlike any that it knew. A convolution is treated as a linear layer at each offset.
+Over inputs whose second moments are M, a change D of a linear layer's weights changes its outputs
+by a mean square of trace(Dᵀ M D). So M is all that feature distillation needs of the old images.
+A convolution is treated as a linear layer at each offset.
 """
 
 from collections.abc import Callable, Iterable
@@ -16,7 +11,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 from jax import Array, lax
 
 from jaxinc.detect.frozen.task import head_structure
@@ -28,7 +22,6 @@ from jaxinc.nn.state import Arrays
 from jaxinc.train import parallel
 from jaxinc.train.parallel import ShardedBatch
 
-SHRINKAGE = 0.1  # the share of their mean that is added to the moments' diagonal
 _REGIONS = 32
 
 
@@ -79,26 +72,31 @@ def measure_moments(
     return {layer: total / count for layer, total in totals.items()}
 
 
-def blend_heads(old: Arrays, new: Arrays, before: Arrays, after: Arrays, share: float) -> Arrays:
-    """Return the head that is nearest to `old` on the old images, and to `new` on the new ones.
+def scale_moments(head: Arrays, moments: Arrays, weight: float) -> dict[str, tuple[Any, Any]]:
+    """Return each layer's moments, and `weight` over the mean square of that layer's outputs."""
+    return {
+        layer: (own, np.float32(weight / (_measure_outputs(head[f"{layer}.weight"], own) + 1e-12)))
+        for layer, own in moments.items()
+    }
+
+
+def _measure_outputs(weights: Any, moments: Any) -> Any:
+    """trace(Wᵀ M W), summed over a convolution's offsets or a crop's bins."""
+    width = len(moments)
+    columns = weights.reshape(-1, width, weights.shape[-1]).swapaxes(0, 1).reshape(width, -1)
+    return (columns * (moments @ columns)).sum()
+
+
+def drift_loss(head: Arrays, old: Arrays, scaled: dict[str, tuple[Any, Any]]) -> Array:
+    """Compute the relative squared change of each layer's outputs on the old images, summed.
 
     Args:
-        old: The arrays of a `LightHead`.
-        new: The same after training on the new images.
-        before: What `measure_moments` gave on the old images.
-        after: What it gave on the new ones.
-        share: The weight of the new images, from 0 to 1. Biases move by this share.
+        head: The arrays of a `LightHead` in training.
+        old: Those before the lesson.
+        scaled: What `scale_moments` returned for `old`.
     """
-    blended = {name: old[name] + np.float32(share) * (new[name] - old[name]) for name in old}
-    for layer in before:
-        width, name = len(before[layer]), f"{layer}.weight"
-        first, second = (
-            x + SHRINKAGE * (np.trace(x) / width + 1e-12) * np.eye(width)
-            for x in (before[layer], after[layer])
-        )
-        mix = scipy.linalg.solve(
-            (1 - share) * first + share * second, share * second, assume_a="pos"
-        )
-        change = (new[name] - old[name]).reshape(-1, width, old[name].shape[-1])
-        blended[name] = old[name] + (mix @ change).reshape(old[name].shape).astype(np.float32)
-    return blended
+    total = jnp.zeros(())
+    for layer, (moments, factor) in scaled.items():
+        weights, biases = (head[key] - old[key] for key in (f"{layer}.weight", f"{layer}.bias"))
+        total += factor * (_measure_outputs(weights, moments) + jnp.square(biases).sum())
+    return total
