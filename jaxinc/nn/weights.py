@@ -22,8 +22,10 @@ def _local_file(source: str) -> Path | None:
 
 
 def _download(source: str, file: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
+    # Its HTTP client overflows on a timeout beyond 2³¹ ms, which people set to mean "never".
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 2**31 // 1000)
     name = source if "/" in source else f"timm/{source}"
     try:
         cached = try_to_load_from_cache(name, file)
