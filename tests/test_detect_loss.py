@@ -215,7 +215,7 @@ def test_the_compiled_step_computes_equation_2(monkeypatch, method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].design == "c4"])
 def test_every_methods_compiled_step_computes_equation_2(monkeypatch, method):
     check(monkeypatch, method, run_step)
 

@@ -153,7 +153,7 @@ def test_a_backbone_without_a_map_is_refused():
 )
 def test_another_backbone_learns_and_predicts(tmp_path, backbone, channels, more):
     settings = shapes.settings(backbone=backbone, scale=32, anchors=[12], epochs=20, **more)
-    jaxinc.learn(tmp_path, shapes.scenes(WARM), task="warm", settings=settings)
+    jaxinc.learn(tmp_path, shapes.scenes(WARM), task="warm", method="afd", settings=settings)
     model, data = jaxinc.load(tmp_path), shapes.scenes(WARM, 8, seed=5)
     assert jaxinc.evaluate(model, data).map > 0.5
     assert all(row.detections for row in jaxinc.predict(model, data[0]))

@@ -53,8 +53,8 @@ def test_train_classifier(tmp_path):
 def test_train_detector(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:  # the example needs a model, and not a good one
         patch.setattr("jaxinc.detect.Learner.fit", lambda *_: None)
-        settings = shapes.settings(backbone=Small)
-        jaxinc.learn(tmp_path / "m", shapes.scenes(["red"], 2), task="old", settings=settings)
+        old, settings = shapes.scenes(["red"], 2), shapes.settings(backbone=Small)
+        jaxinc.learn(tmp_path / "m", old, task="old", method="afd", settings=settings)
     data = shapes.folder(tmp_path / "d", ["green", "blue"], 8)
     lines = example("train_detector", tmp_path / "m", data, 20)
     first, last = (
