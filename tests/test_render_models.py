@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 
 import numpy as np
 import PIL.Image
@@ -11,6 +10,7 @@ import renders
 import trimesh
 from renders import colour
 
+from cribgen.blender import build_command
 from jaxinc import UserError
 
 FRONT, BACK, SIDE = (0, 0, 0, 1), (np.pi, 0, 0, 1), (np.pi / 2, 0, 0, 1)
@@ -104,7 +104,8 @@ def shown(request, tmp_path_factory):
     blender, root = request.getfixturevalue(request.param), tmp_path_factory.mktemp("models")
     (meshes := root / "meshes é").mkdir()
     write_models(meshes)
-    start = [blender, "--background", "--python-expr"] if blender else [sys.executable, "-c"]
+    program = build_command(blender)[0]
+    start = [program, "--background", "--python-expr"] if blender else [program, "-c"]
     subprocess.run([*start, BLEND, "--", meshes / "scripted.blend"], check=True)
     assert not list(meshes.glob("*.ran"))
     frames, done = renders.portraits(meshes, root / "out", [FRONT, BACK, SIDE], blender)
