@@ -2,6 +2,9 @@
 PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
+# tests/conftest.py groups and orders the files.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+PYTEST_OPTIMISED = JAXINC_TEST_OPTIMISE=1 $(PYTEST) $(shell grep -l mark.numerics tests/test_*.py)
 # bpy is built for Python 3.13 alone, so it has an environment of its own within .venv.
 ON_BPY_PYTHON := PYENV_VERSION=3.13 $(UV)
 # uv ships no bytecode, and without any each process spends seconds on parsing JAX.
@@ -28,12 +31,14 @@ demo: install
 	$(BIN)/jaxinc demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
-	JAXINC_TEST_OPTIMISE=1 $(BIN)/pytest --numprocesses 2 -m 'numerics and not slow'
+	$(PYTEST)
+	$(PYTEST_OPTIMISED) -m 'numerics and not slow'
 
-stress: install
+stress: install | $(UV)
 	JAXINC_TEST_KILLS=50 $(BIN)/pytest tests/test_crashes.py
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m 'slow and not numerics'
+	$(PYTEST_OPTIMISED) -m 'slow and numerics'
+	tests/installed.sh $(UV) wheel 3.13 whole
 
 lint: install
 	$(BIN)/ruff check

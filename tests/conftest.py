@@ -19,11 +19,36 @@ os.environ.update(
     JAX_NUM_CPU_DEVICES="2",
     JAX_NUMPY_RANK_PROMOTION="raise",
     JAX_COMPILATION_CACHE_DIR=os.environ["JAXINC_TEST_CACHE"],
-    JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1",
+    JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
+    OPENBLAS_NUM_THREADS="1",  # its idle threads spin, and the other worker needs the core
 )
 _OPTIMISED = bool(os.environ.get("JAXINC_TEST_OPTIMISE"))
 if not _OPTIMISED:
     os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+
+# A worker takes a file at a time, and these first, so that none is left with a long one at the end.
+# Files in one row go to one worker, as they share something that is slow to make.
+_FIRST = [
+    ["detect", "detect_runs"],  # the trained detectors
+    ["hosts"],
+    ["crib_data", "tfds", "unsupervised", "demo", "examples"],  # TensorFlow
+    ["formats"],
+    ["crashes"],
+    ["render"],
+    ["detect_loss"],
+    ["gradients"],
+    ["export"],
+    ["run"],
+    ["report"],
+]
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    rows = {f"test_{name}": row for row, names in enumerate(_FIRST) for name in names}
+    items.sort(key=lambda item: rows.get(item.path.stem, len(_FIRST)))
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(str(rows.get(item.path.stem, item.path.stem))))
 
 
 def pytest_runtest_setup(item):
