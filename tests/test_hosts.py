@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 import shapes
 import toy
+from marks import slow
 
 import jaxinc
 from jaxinc import UserError
@@ -52,7 +53,27 @@ def counted(module, name):
     return sizes
 
 
-def play(coordinator=None, number=None):
+def run_icarl(place):
+    train = toy.arrays(["red", "blue"], 3), toy.arrays(["green"], 13)
+    data = {"train": (np.concatenate([p[0] for p in train]), train[0][1] + train[1][1])}
+    data["test"] = toy.arrays(["red", "blue", "green"], 4, seed=1)
+    settings = toy.settings("icarl-d", augment="icarl") | STREAM
+    run = partial(jaxinc.run, "empty.yaml", data, **place)
+    results = run("icarl", method="icarl-d", settings=settings)
+    if place:
+        with pytest.raises(UserError, match="the processes differ"):
+            run("no", method="icarl-d", settings=settings | {"seed": place["process_id"]})
+        with pytest.raises(UserError, match="holds a run with method=icarl-d"):
+            run("icarl", method="icarl-nd", settings=settings)
+    return results
+
+
+def run_afd(place):
+    tasks = [shapes.folder(name, names, count) for name, names, count in TASKS]
+    return jaxinc.run("empty.yaml", tasks, "afd", method="afd", settings=BOXES, **place)
+
+
+def play(run, coordinator=None, number=None):
     """Each run's second step is three updates with a teacher and exemplars, the last one short."""
     place = (
         {"coordinator": coordinator, "processes": 2, "process_id": int(number)} if number else {}
@@ -65,34 +86,29 @@ def play(coordinator=None, number=None):
         "drawn": counted(illustrations, "make_batch"),
         "detected": counted(inference, "resize_and_pad"),
     }
-    train = toy.arrays(["red", "blue"], 3), toy.arrays(["green"], 13)
-    data = {"train": (np.concatenate([p[0] for p in train]), train[0][1] + train[1][1])}
-    data["test"] = toy.arrays(["red", "blue", "green"], 4, seed=1)
-    settings = toy.settings("icarl-d", augment="icarl") | STREAM
-    run = partial(jaxinc.run, "empty.yaml", data, **place)
-    facts["icarl"] = run("icarl", method="icarl-d", settings=settings)
-
-    tasks = [shapes.folder(name, names, count) for name, names, count in TASKS]
-    facts["afd"] = jaxinc.run("empty.yaml", tasks, "afd", method="afd", settings=BOXES, **place)
-    if number:
-        with pytest.raises(UserError, match="the processes differ"):
-            run("no", method="icarl-d", settings=settings | {"seed": number})
-        with pytest.raises(UserError, match="holds a run with method=icarl-d"):
-            run("icarl", method="icarl-nd", settings=settings)
+    facts[run] = {"icarl": run_icarl, "afd": run_afd}[run](place)
     facts |= {"listening": listening(), "devices": jax.device_count()}
     Path("facts.json").write_text(json.dumps(facts))
 
 
-@pytest.fixture(scope="module")
-def home(tmp_path_factory):
+def played(run, home):
     """Each process has a folder of its own, as hosts without a shared disk do."""
-    home, address = tmp_path_factory.mktemp("hosts"), launch.free_address()
-    pair = [launch.start(address, n, cwd=home / str(n), script=__file__) for n in (0, 1)]
-    outcomes = launch.finish(*pair)
-    outcomes += launch.finish(launch.start(cwd=home / "alone", devices=1, script=__file__))
+    start, address = partial(launch.start, run, script=__file__), launch.free_address()
+    outcomes = launch.finish(*(start(address, n, cwd=home / str(n)) for n in (0, 1)))
+    outcomes += launch.finish(start(cwd=home / "alone", devices=1))
     for code, output in outcomes:
         assert code == 0, output
     return home
+
+
+@pytest.fixture(scope="module")
+def icarl(tmp_path_factory):
+    return played("icarl", tmp_path_factory.mktemp("hosts"))
+
+
+@pytest.fixture(scope="module")
+def afd(tmp_path_factory):
+    return played("afd", tmp_path_factory.mktemp("hosts"))
 
 
 def facts(home):
@@ -107,8 +123,8 @@ def assert_close(one, other):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), one, other)
 
 
-def test_icarl_on_two_hosts_has_the_weights_and_the_memory_of_one_device(home):
-    four, one = (jaxinc.load(home / name / "icarl/model") for name in ("0", "alone"))
+def test_icarl_on_two_hosts_has_the_weights_and_the_memory_of_one_device(icarl):
+    four, one = (jaxinc.load(icarl / name / "icarl/model") for name in ("0", "alone"))
     assert_close(weights(four), weights(one))
     start, trained = network.Network.create(one.settings).backbone, one.network.backbone
     assert abs(trained["conv1.weight"] - start["conv1.weight"]).max() > 1e-3
@@ -116,34 +132,36 @@ def test_icarl_on_two_hosts_has_the_weights_and_the_memory_of_one_device(home):
     assert kept[0] == kept[1] and sum(map(len, kept[0].values())) == 3 + 3 + 4
 
 
-def test_afd_on_two_hosts_has_the_weights_and_the_memory_of_one_device(home):
-    four, one = (jaxinc.load(home / name / "afd/model") for name in ("0", "alone"))
+@pytest.mark.slow
+def test_afd_on_two_hosts_has_the_weights_and_the_memory_of_one_device(afd):
+    four, one = (jaxinc.load(afd / name / "afd/model") for name in ("0", "alone"))
     assert_close(*((m.network.trained, [task.head for task in m.tasks]) for m in (four, one)))
-    jaxinc.undo(home / "alone/afd/model")
-    before = jaxinc.load(home / "alone/afd/model").network.trained
+    jaxinc.undo(afd / "alone/afd/model")
+    before = jaxinc.load(afd / "alone/afd/model").network.trained
     assert max(abs(one.network.trained[name] - before[name]).max() for name in before) > 1e-3
     kept = [[e.boxed.image.digest for t in m.tasks for e in t.exemplars] for m in (four, one)]
     assert kept[0] == kept[1] and len(kept[0]) == 4
 
 
-def test_each_host_reads_its_share_and_only_the_first_writes(home):
-    first, second, alone = facts(home)
+@pytest.mark.parametrize("run", ["icarl", *slow("afd")])
+def test_each_host_reads_its_share_and_only_the_first_writes(request, run):
+    first, second, alone = facts(home := request.getfixturevalue(run))
     assert [one["devices"] for one in (first, second, alone)] == [4, 4, 1]
-    assert alone["batches"] == [6, 9, 9, 1]
-    assert (first["batches"], second["batches"]) == ([6, 6, 6, 1], [0, 3, 3, 0])
+    if run == "icarl":
+        assert alone["batches"] == [6, 9, 9, 1]
+        assert (first["batches"], second["batches"]) == ([6, 6, 6, 1], [0, 3, 3, 0])
     for one in first, second, alone:  # every host reads the few images of a report's pictures
         one["canvases"].append(-sum(one["drawn"]))
-    for work in "scored", "canvases", "detected":
+    for work in {"icarl": ["scored"], "afd": ["canvases", "detected"]}[run]:
         shares = sum(first[work]), sum(second[work])
         assert min(shares) > 0 and sum(shares) == sum(alone[work]), work
-    for run in "icarl", "afd":
-        assert first[run]["matrix"] == second[run]["matrix"] and not (home / "1" / run).exists()
-        matrices = (np.array(one[run]["matrix"], float) for one in (first, alone))
-        np.testing.assert_allclose(*matrices, atol=0.02)
+    assert first[run]["matrix"] == second[run]["matrix"] and not (home / "1" / run).exists()
+    matrices = (np.array(one[run]["matrix"], float) for one in (first, alone))
+    np.testing.assert_allclose(*matrices, atol=0.02)
 
 
-def test_only_the_given_address_listens_and_alone_nothing_does(home):
-    first, second, alone = (one["listening"] for one in facts(home))
+def test_only_the_given_address_listens_and_alone_nothing_does(icarl):
+    first, second, alone = (one["listening"] for one in facts(icarl))
     assert len(first) > len(second) and not alone
     assert all(ipaddress.ip_address(address).is_loopback for address in first + second)
 

@@ -1,8 +1,10 @@
 """Every preset takes its first step, shrunk to a tiny network but with its own protocol."""
 
+import detectors
 import pytest
 import shapes
 import toy
+from marks import slow
 from toy import Killed, kill_at
 
 import jaxinc
@@ -21,8 +23,11 @@ def boxed(names):
     return dict.fromkeys(SPLITS, (images, targets))
 
 
+@pytest.mark.parametrize("trains", [False, *slow(True)])
 @pytest.mark.parametrize("name", jaxinc.presets())
-def test_a_preset_steps_once(name, tmp_path, monkeypatch):
+def test_a_preset_steps_once(name, trains, tmp_path, monkeypatch):
+    if not trains:  # it still reads the batches, but compiles no update of its own
+        detectors.skip_training(monkeypatch)
     method = load_preset(name).method
     if "detect" in name:
         plans = load_preset(name).settings.get("tasks", [{}])
