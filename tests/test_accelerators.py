@@ -61,6 +61,7 @@ def test_a_classifier_steps_in_bfloat16_as_in_float32(programs, monkeypatch):
         assert_same_direction(start, exact.network.backbone, model.network.backbone)
 
 
+@pytest.mark.slow
 def test_a_detector_steps_in_bfloat16_with_float32_boxes(programs, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     given = shapes.settings(epochs=1, memory=0, scale=80)

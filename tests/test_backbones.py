@@ -11,6 +11,7 @@ import optax
 import pytest
 from fixtures import seeded
 from flax import nnx
+from marks import slow, slow_but
 from safetensors.numpy import save_file
 
 from jaxinc import UserError
@@ -79,13 +80,13 @@ def publish(timm_file, tmp_path, monkeypatch):
     return publish
 
 
-@pytest.mark.parametrize("name", ["resnet18", "resnet34", "resnet50", "resnet32"])
+@pytest.mark.parametrize("name", ["resnet18", *slow("resnet34", "resnet50", "resnet32")])
 def test_a_local_file_under_timms_names_gives_timms_features(name, timm_file):
     backbone = create_backbone(name, weights=timm_file(name))
     assert_close(features_and_maps(backbone, seeded.images())[0], TIMM[name])
 
 
-@pytest.mark.parametrize("source", seeded.PRETRAINED)
+@pytest.mark.parametrize("source", slow_but(seeded.PRETRAINED, "resnet18.tv_in1k"))
 def test_imagenet_weights_give_timms_features(source):
     assert_close(features_and_maps(create_backbone(source), seeded.images())[0], TIMM[source])
 

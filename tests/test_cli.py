@@ -120,6 +120,7 @@ def test_a_mistake_is_one_line_and_changes_nothing(cli, arguments, named):
     assert sorted(path.name for path in Path().iterdir()) == ["bad.yaml", "data"]
 
 
+@pytest.mark.slow
 def test_the_installed_command(tmp_path):
     command = [Path(sys.executable).with_name("jaxinc"), "inspect", tmp_path, "--json"]
     failed = subprocess.run(command, capture_output=True, text=True)

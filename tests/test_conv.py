@@ -46,7 +46,7 @@ SHAPES = [  # height, width, channels, kernel, stride
     (5, 4, 20, 1, 1),
     (11, 14, 3, 7, 2),
     (17, 20, 3, 7, 2),
-    *(tuple(map(int, shape)) for shape in random_shapes(8)),
+    *(pytest.param(*map(int, shape), marks=pytest.mark.slow) for shape in random_shapes(8)),
 ]
 
 

@@ -1,12 +1,14 @@
 from functools import partial
 from pathlib import Path
 
+import pytest
 import toy
 
 import jaxinc
 from jaxinc.demo import SAMPLE
 
 
+@pytest.mark.slow
 def test_the_demo_compares_two_methods_and_resumes(cli, monkeypatch):
     real = jaxinc.run_demo
     settings = toy.settings("icarl-nd", memory=40, epochs=1) | {"stream.classes": 4}

@@ -106,10 +106,17 @@ def test_an_export_finds_the_same_boxes(home, tmp_path, cli):
         assert deployed.example("deploy", "two.onnx", photo) == lines != []
 
 
+@pytest.mark.slow
 def test_an_export_finds_the_same_boxes_in_photos(home, tmp_path, real_data):
     photos = open_images(real_data / "voc100/images")
     images = [photo.resized(*photo.size) for photo in photos if photo.size == (500, 375)][:8]
-    assert assert_export_agrees(jaxinc.load(home / "two"), images, tmp_path, min_score=0.1) > 8
+    model = jaxinc.load(home / "two")
+    # Resizing may round a pixel the other way, so the cut goes where no score is close to it.
+    rows = jaxinc.predict(model, images, min_score=0.08)
+    scores = np.sort([one.score for row in rows for one in row.detections if one.score < 0.12])
+    scores = np.r_[0.08, scores, 0.12]
+    cut = scores[np.diff(scores).argmax() :][:2].mean().item()
+    assert assert_export_agrees(model, images, tmp_path, min_score=cut) > 8
 
 
 def test_pycocotools_scores_the_results_file_as_eval_does(home, cli, tmp_path):
@@ -163,6 +170,7 @@ def test_two_tasks_give_one_box_for_an_object(home):
     assert boxes(both, "amber") == boxes(both, "yellow") == boxes(alone, "yellow") != []
 
 
+@pytest.mark.slow
 def test_the_module_of_a_model_answers_as_predict_and_embed_do(home):
     model, data = jaxinc.load(home / "two"), shapes.scenes(WARM, 2, seed=5)
     batch = make_batch(open_dataset(data).select(None), WARM, 64)
@@ -234,6 +242,7 @@ def test_rename_forget_and_undo(home, model, cli):
     assert list(jaxinc.inspect(model)["tasks"]) == ["warm", "blue"]
 
 
+@pytest.mark.slow
 def test_a_continued_head_does_not_take_its_unlabelled_classes_for_background(home, tmp_path):
     model = shutil.copytree(home / "one", tmp_path / "model")
     images, targets = shapes.scenes(["red", "green"], seed=7)

@@ -209,6 +209,7 @@ def check(monkeypatch, name, run, continued=False, only="", **more):
 
 
 @pytest.mark.numerics
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["afd", "lwf"])
 def test_the_compiled_step_computes_equation_2(monkeypatch, method):
     check(monkeypatch, method, run_step)
@@ -232,6 +233,7 @@ def test_a_method_without_a_teacher_has_only_detection_losses(monkeypatch, metho
         ("attention", {}),
         ("afd-bu", {}),
         ("afd-td", {"top_down": "own"}),
+        ("afd", {}),
         ("lwf", {"continued": True}),
     ],
 )

@@ -37,6 +37,7 @@ def arrays(module, *selection):
     return jax.device_get(get_arrays(module, *selection))
 
 
+@pytest.mark.slow
 def test_it_trains_under_nnx_jit_grad_and_optimizer():
     model = detector(Patches, other=["car"], warm=WARM)
     batch = make_batch(jaxinc.open_dataset(shapes.scenes(WARM, 2)).select(None), WARM, 64)
@@ -147,10 +148,11 @@ def test_a_backbone_without_a_map_is_refused():
 @pytest.mark.parametrize(
     ("backbone", "channels", "more"),
     [
-        pytest.param("tiny-vit", 16, {"lr": 0.003}, id="vit", marks=pytest.mark.slow),
+        pytest.param("tiny-vit", 16, {"lr": 0.003}, id="vit"),
         pytest.param(Patches, 12, {"lr": 0.03}, id="own"),
     ],
 )
+@pytest.mark.slow
 def test_another_backbone_learns_and_predicts(tmp_path, backbone, channels, more):
     settings = shapes.settings(backbone=backbone, scale=32, anchors=[12], epochs=20, **more)
     jaxinc.learn(tmp_path, shapes.scenes(WARM), task="warm", method="afd", settings=settings)

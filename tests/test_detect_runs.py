@@ -30,6 +30,7 @@ def home(tmp_path_factory):
 
 
 @pytest.mark.reports
+@pytest.mark.slow
 def test_a_report_shows_detections_attention_and_exemplars(home, tmp_path, browser):
     data, settings = [home / "warm", home / "cool"], {"start": home / "one", "memory": 20}
     results = jaxinc.run(home / "tiny.yaml", data, tmp_path, method="afd", settings=settings)
@@ -50,6 +51,7 @@ def test_a_report_shows_detections_attention_and_exemplars(home, tmp_path, brows
     assert red[inside].mean() > red[~inside].mean() + 50
 
 
+@pytest.mark.slow
 def test_a_run_of_three_tasks_starts_from_a_saved_first_and_resumes(home, tmp_path, cli):
     data = [home / "warm", home / "cool", shapes.folder(tmp_path / "mixed", ["blue", "red"], 8, 2)]
     command = ["run", home / "tiny.yaml", *(f"--data={path}" for path in data), "--out", "run"]
@@ -87,6 +89,7 @@ def test_a_run_killed_within_a_task_ends_as_an_unbroken_one(home, tmp_path, monk
     assert len(updates) == 9 + 4
 
 
+@pytest.mark.slow
 def test_frozen_changes_nothing_old_and_joint_learns_all_at_once(home, tmp_path):
     def run(method, **settings):
         data = [home / "warm", home / "cool"]
@@ -107,6 +110,7 @@ def learn_cool(home, out, method, **settings):
     return jaxinc.run(home / "tiny.yaml", data, out / method, method=method, settings=settings)
 
 
+@pytest.mark.slow
 def test_afd_forgets_less_than_finetune_without_exemplars(home, tmp_path):
     afd, finetune = (learn_cool(home, tmp_path, m, epochs=25) for m in ("afd", "finetune"))
     assert jaxinc.inspect(tmp_path / "afd/model")["exemplars"] == 0

@@ -19,6 +19,7 @@ import pytest
 import shapes
 import toy
 from flax import nnx
+from marks import slow
 
 import jaxinc
 from jaxinc.classify.classifiers import BiasedSoftmaxHead, NearestMean, SigmoidHead, SoftmaxHead
@@ -276,6 +277,7 @@ def test_a_detector_with_no_proposal_finds_nothing(detector, tmp_path):
     assert [column.shape for column in found] == [(0, 4), (0,), (0,), (0,)]
 
 
+@pytest.mark.slow
 def test_tasks_that_share_classes_keep_their_own_scales_and_thresholds(detector, tmp_path):
     (task,), (images, _) = detector.tasks, shapes.scenes(["red", "yellow"], 2, seed=5)
     lenient, strict = (
@@ -290,7 +292,7 @@ def test_tasks_that_share_classes_keep_their_own_scales_and_thresholds(detector,
     assert sizes[0] < 1.3 * sizes[1]  # equal weights are stored once
 
 
-@pytest.mark.parametrize("backbone", [FlaxLayers, pytest.param("tiny-vit", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("backbone", slow(FlaxLayers, "tiny-vit"))
 def test_a_detector_on_another_backbone_finds_the_same_boxes(backbone, tmp_path):
     images = [np.tile(image, (1, 2, 1))[:48, :55] for image in shapes.scenes(["red"], 2)[0]]
     assert deployed.assert_same_boxes(detector_on(backbone), images, tmp_path, min_score=0) == 12
@@ -318,6 +320,7 @@ def test_the_example_backbone_is_exported_and_imported_only_when_named(tmp_path)
     assert (tmp_path / "second.onnx").read_bytes() == (tmp_path / "first.onnx").read_bytes()
 
 
+@pytest.mark.slow
 def test_photos_get_the_labels_that_predict_gives(real_data, cli):
     photos = sorted((real_data / "imagenet_samples").glob("*.JPEG"))[:24]
     names = [photo.stem for photo in photos[:12]]

@@ -10,6 +10,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import toy
+from marks import slow_but
 
 import jaxinc
 from jaxinc import UserError
@@ -90,7 +91,7 @@ def test_a_classifier_of_format_1_answers_alike_and_is_not_rewritten(labels, nam
     toy.assert_same(jaxinc.load(name), old)
 
 
-@pytest.mark.parametrize("name", CLASSIFIERS)
+@pytest.mark.parametrize("name", slow_but(CLASSIFIERS, "ridge", "vit", "forgot", "own"))
 def test_a_classifier_of_format_1_learns_on(labels, name):
     method, old = OWN_LABELS if name == "own" else None, jaxinc.load(name)
     assert jaxinc.learn(name, "images", method=method).images == 0
@@ -163,9 +164,8 @@ def test_a_detector_of_format_1_answers_alike_and_is_not_rewritten(boxes):
     assert [jaxinc.learn("afd", task).images for task in TASKS] == [0, 0]
 
 
-@pytest.mark.parametrize(
-    ("name", "method"), [("afd", None), pytest.param("own", OWN_BOXES, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "method"), [("afd", None), ("own", OWN_BOXES)])
 def test_a_detector_of_format_1_learns_on(boxes, name, method):
     if name == "afd":
         jaxinc.undo(name)  # to one task, as the runs below have, so that one program serves all
@@ -189,9 +189,10 @@ def test_a_detectors_finished_run_of_format_1_stays_as_it_is(boxes):
     [
         ("interrupted", None, {}),
         ("start", None, {"start": "run/model"}),
-        pytest.param("own", OWN_BOXES, {}, marks=pytest.mark.slow),
+        ("own", OWN_BOXES, {}),
     ],
 )
+@pytest.mark.slow
 def test_a_detectors_run_of_format_1_resumes(boxes, name, method, settings):
     settings = settings | {"epochs": 2}
     results = resume(f"runs/{name}", "tiny.yaml", TASKS, method=method, settings=settings)

@@ -12,6 +12,7 @@ import optax
 import pytest
 from fixtures import seeded
 from flax import nnx
+from marks import slow
 
 from jaxinc import classify, detect
 from jaxinc.nn import ARCHITECTURES, get_arrays, with_arrays
@@ -80,7 +81,7 @@ def assert_trains_as_timms(name, loss, gradients, statistics):
     assert_fingerprints(found, *recorded, tolerance=3e-2 if name == "resnet18" else 1e-3)
 
 
-@pytest.mark.parametrize("name", CLASSIFIERS)
+@pytest.mark.parametrize("name", [*slow("resnet18"), "se-bottleneck", "vit"])
 def test_a_classifier_trains_as_timms_whatever_the_padding_holds(name):
     model, rows = make_classifier(name)
     batch = shard(rows, 3)

@@ -82,6 +82,7 @@ def test_each_teacher_is_the_right_network_with_its_own_mean_image(stages):
     np.testing.assert_allclose(second.module.normalize(red), (red - mean) / 255, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_compiled_teacher_gives_the_old_models_own_logits():
     old = toy.taught("lwf", toy.examples(["red", "blue"]), normalize="mean-image", augment="none")
     shown, logits = toy.examples(["green"], 1), []
@@ -125,6 +126,7 @@ def test_finetune_forgets():
     assert accuracy(model, ["red", "green"]) <= 0.5
 
 
+@pytest.mark.slow
 def test_the_head_doubles_when_full_and_keeps_its_rows(monkeypatch):
     monkeypatch.setattr("jaxinc.classify.network._FIRST_CAPACITY", 64)
     before = toy.taught("lwf", toy.examples([f"c{i}" for i in range(64)], 1), epochs=1, lr=1e-9)

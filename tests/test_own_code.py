@@ -128,11 +128,11 @@ def first_release(monkeypatch):
 @pytest.mark.parametrize(
     ("copy", "method"),
     [
-        ("finetune:Finetune", "finetune"),
-        ("joint:Joint", "joint"),
-        ("lwf:LwF", "lwf"),
+        pytest.param("finetune:Finetune", "finetune", marks=pytest.mark.slow),
+        pytest.param("joint:Joint", "joint", marks=pytest.mark.slow),
+        pytest.param("lwf:LwF", "lwf", marks=pytest.mark.slow),
         ("icarl:ICaRL", "icarl-d"),
-        ("e2eil:E2EIL", "e2eil-d"),
+        pytest.param("e2eil:E2EIL", "e2eil-d", marks=pytest.mark.slow),
         ("ncm:NCM", "ncm"),
         ("ridge:Ridge", "ridge"),
     ],

@@ -17,6 +17,7 @@ from jaxinc.nn.weights import weights_file
 SMALL = {"image_size": 64, "random_features": 2048}
 
 
+@pytest.mark.slow
 def test_top_1_on_imagenet_photos(real_data):
     folder = real_data / "imagenet_samples"
     rows = list(csv.DictReader((folder / "labels.csv").read_text().splitlines()))
@@ -43,6 +44,7 @@ def copy(real_data, target, counts):
     return target
 
 
+@pytest.mark.slow
 def test_three_lessons_predict_as_one(real_data, tmp_path):
     lessons = [{"wolf": 40, "bed": 40}, {"orange": 40}, {"castle": 40, "spider": 40}]
     for counts in lessons:
@@ -54,6 +56,7 @@ def test_three_lessons_predict_as_one(real_data, tmp_path):
     assert three == one and one.accuracy > 0.8
 
 
+@pytest.mark.slow
 def test_a_class_of_5_is_found_beside_one_of_500(real_data, tmp_path):
     data = copy(real_data, tmp_path / "data", {"bed": 5, "wolf": 500})
     jaxinc.learn(tmp_path / "model", data, settings=SMALL)

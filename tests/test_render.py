@@ -47,6 +47,7 @@ def test_a_render_has_frames_masks_boxes_and_records(whole):
     assert abs(first.astype(int) - last).mean() > 3
 
 
+@pytest.mark.slow
 def test_a_killed_render_resumes_to_the_same_bytes_with_other_workers(whole, tmp_path, cli):
     settings = [f"{key}={value}" for key, value in SMALL.items()]
     arguments = ["render", "toys", "--out", "out", "--workers", "2", *settings]
@@ -63,6 +64,7 @@ def test_a_killed_render_resumes_to_the_same_bytes_with_other_workers(whole, tmp
     assert renders.files("out") == renders.files(whole)
 
 
+@pytest.mark.slow
 def test_exposures_can_be_added_by_workers_that_are_restarted(whole, tmp_path, monkeypatch):
     started, start = [], blender.BlenderProcess.start
     monkeypatch.setattr(
@@ -128,6 +130,7 @@ def test_the_recorded_pose_is_the_rendered_one(tmp_path, bpy_works):
             np.testing.assert_allclose(box + 0.5, [x.min(), x.max(), y.min(), y.max()], atol=1.5)
 
 
+@pytest.mark.slow
 def test_colour_alone_does_not_tell_50_toys_apart(tmp_path, bpy_works):
     settings = {"objects": 50, "frames": 1, "test_frames": 6, "size": 32, "samples": 1}
     jaxinc.render("toys", tmp_path, settings=renders.PORTRAIT | settings)  # even light helps it
@@ -142,6 +145,7 @@ def test_colour_alone_does_not_tell_50_toys_apart(tmp_path, bpy_works):
     assert 0.06 < np.mean(guesses == np.arange(50)[:, None]) < 0.5
 
 
+@pytest.mark.slow
 def test_scenes_have_coco_annotations_and_two_gaps(tmp_path, bpy_works):
     looks = ["photo", "night", "cartoon", "watercolor", "sketch"]
     settings = {"objects": 4, "scenes": 1, "class_sets": 2, "looks": looks, "size": 64}

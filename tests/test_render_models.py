@@ -178,6 +178,7 @@ def test_models_that_cannot_be_rendered_are_named_first(tmp_path, bpy_works):
         renders.portraits(meshes, tmp_path / "out", exclude=exclude)
 
 
+@pytest.mark.slow
 def test_all_53_real_models_render_in_their_own_colours(real_data, tmp_path, bpy_works):
     poses = [(0.7, 0.35, 0, 1.1), (4, -1, 2, 1.1)]
     frames, done = renders.portraits(real_data / "meshes", tmp_path / "out", poses, samples=2)

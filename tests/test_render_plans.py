@@ -101,6 +101,7 @@ def test_no_background_shows_its_foreground_or_its_category(objects, backgrounds
         assert len(shown) == 25 or (objects, backgrounds, categories) == (25, 1, True)
 
 
+@pytest.mark.slow
 def test_200_toys_differ_but_share_shapes_and_palettes():
     assert len({model.name for model in select_models("toys", Settings())}) == 200
     meshes = [Toy(0, number).build_mesh() for number in range(200)]

@@ -55,6 +55,7 @@ def test_a_runs_page_shows_its_results_and_keeps_names_as_text(tmp_path, preset,
         assert np.asarray(PIL.Image.open(out / f"report-files/{name}.png")).std() > 10
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_and_averages_over_seeds_alone(cli, preset, monkeypatch, browser):
     toy.folder("data", toy.COLOURS)
     command = "sweep", preset, "--data", "data", "--out", "s", "--methods", "finetune,joint"
@@ -190,6 +191,7 @@ def domain_run(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_domain_incremental_run_is_reported_by_data_set(tmp_path, browser):
     run = domain_run(tmp_path)
     write_report([run], tmp_path / "a.html")
@@ -217,6 +219,7 @@ def test_a_domain_incremental_run_is_reported_by_data_set(tmp_path, browser):
     assert "over the classes or data sets" in text and "Each class's accuracy" in text
 
 
+@pytest.mark.slow
 def test_losses_are_shown_by_term_step_and_epoch_where_a_run_has_any(
     tmp_path, browser, monkeypatch
 ):

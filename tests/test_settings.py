@@ -150,6 +150,7 @@ def test_every_method_learns_by_adamw_on_a_cosine(method):
     assert [label for label, _ in model.predict(images)] == labels
 
 
+@pytest.mark.slow
 def test_a_transformer_trains_under_adamw_by_default(tmp_path):
     settings = toy.settings("finetune", backbone="tiny-vit", epochs=30)
     del settings["lr"]

@@ -10,6 +10,7 @@ import optax
 import pytest
 import toy
 from flax import nnx
+from marks import slow
 
 import jaxinc
 from jaxinc import UserError
@@ -347,7 +348,7 @@ def test_other_rates_and_lengths_share_one_program():
     assert len(traces) == 1
 
 
-@pytest.mark.parametrize("method", ["icarl-d", "e2eil-d"])
+@pytest.mark.parametrize("method", ["icarl-d", *slow("e2eil-d")])
 def test_a_stream_of_40_classes_compiles_its_step_twice(method, caplog):
     steps = [toy.examples([f"class {i}"], 2 + i % 5) for i in range(40)]
     jaxinc.train.step._compile.cache_clear()
@@ -359,6 +360,7 @@ def test_a_stream_of_40_classes_compiles_its_step_twice(method, caplog):
     assert len(compiled) < 15  # and nothing else compiles for each class
 
 
+@pytest.mark.slow
 def test_the_replicas_agree_even_where_one_gets_only_padding(monkeypatch):
     update, updates = TrainStep.__call__, []
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import toy
+from marks import slow
 
 import jaxinc
 from jaxinc.classify import network, novelty
@@ -103,7 +104,7 @@ def unsupervised(preset, root, out, order, method="icarl-nd", **settings):
     return jaxinc.run(preset, root, out, method=method, settings=settings)
 
 
-@pytest.mark.parametrize("method", ["icarl-nd", "e2eil-nd", "ncm", "ridge"])
+@pytest.mark.parametrize("method", ["icarl-nd", *slow("e2eil-nd"), "ncm", "ridge"])
 def test_it_finds_the_objects(tmp_path, preset, method):
     order = ["red", "blue", "red", "green", "blue"]
     results = unsupervised(preset, toy.crib(tmp_path / "crib"), tmp_path / "run", order, method)
@@ -139,6 +140,7 @@ def test_repeated_images_keep_their_class_though_taken_for_a_new_object(tmp_path
         assert all(twice.memory[name] for name in twice.classes)
 
 
+@pytest.mark.slow
 def test_permuting_the_true_labels_changes_nothing_that_the_learner_does(tmp_path, preset):
     """The same five clips in the same order, filed rightly, renamed, and shuffled among classes."""
     colours, runs = ["red", "blue", "red", "green", "blue"], []
@@ -157,6 +159,7 @@ def test_permuting_the_true_labels_changes_nothing_that_the_learner_does(tmp_pat
     assert 1 < len(runs[0][1].classes) < 5  # it took some clips for new, and some for known
 
 
+@pytest.mark.slow
 def test_a_threshold_from_other_objects_serves_and_survives_a_crash(tmp_path, preset, monkeypatch):
     other = toy.crib(tmp_path / "other", ["red", "green", "blue"], 3)
 
