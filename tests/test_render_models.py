@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 
 import numpy as np
 import PIL.Image
@@ -11,6 +10,7 @@ import renders
 import trimesh
 from renders import colour
 
+from cribgen.blender import build_command
 from jaxinc import UserError
 
 FRONT, BACK, SIDE = (0, 0, 0, 1), (np.pi, 0, 0, 1), (np.pi / 2, 0, 0, 1)
@@ -104,7 +104,8 @@ def shown(request, tmp_path_factory):
     blender, root = request.getfixturevalue(request.param), tmp_path_factory.mktemp("models")
     (meshes := root / "meshes é").mkdir()
     write_models(meshes)
-    start = [blender, "--background", "--python-expr"] if blender else [sys.executable, "-c"]
+    program = build_command(blender)[0]
+    start = [program, "--background", "--python-expr"] if blender else [program, "-c"]
     subprocess.run([*start, BLEND, "--", meshes / "scripted.blend"], check=True)
     assert not list(meshes.glob("*.ran"))
     frames, done = renders.portraits(meshes, root / "out", [FRONT, BACK, SIDE], blender)
@@ -177,6 +178,7 @@ def test_models_that_cannot_be_rendered_are_named_first(tmp_path, bpy_works):
         renders.portraits(meshes, tmp_path / "out", exclude=exclude)
 
 
+@pytest.mark.slow
 def test_all_53_real_models_render_in_their_own_colours(real_data, tmp_path, bpy_works):
     poses = [(0.7, 0.35, 0, 1.1), (4, -1, 2, 1.1)]
     frames, done = renders.portraits(real_data / "meshes", tmp_path / "out", poses, samples=2)
