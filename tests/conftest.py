@@ -30,6 +30,7 @@ if not _OPTIMISED:
 # Files in one row go to one worker, as they share something that is slow to make.
 _FIRST = [
     ["detect", "detect_runs"],  # the trained detectors
+    ["frozen_detector"],
     ["hosts"],
     ["crib_data", "tfds", "unsupervised", "demo", "examples"],  # TensorFlow
     ["formats"],

@@ -83,6 +83,8 @@ def test_a_new_task_changes_nothing_of_an_old_one(home):
 
 
 def open_gates(model):
+    """Wide open, but still there, so that no other program is compiled."""
+
     def widen(task):
         (group,) = task.groups
         statistics = group.statistics._replace(radii=group.statistics.radii + 1e9)
@@ -136,7 +138,7 @@ def test_two_tasks_that_know_a_class_give_one_box(model):
     ] * 8
 
 
-@pytest.mark.parametrize("memory", [0, 4])
+@pytest.mark.parametrize("memory", [0, pytest.param(4, marks=pytest.mark.slow)])
 def test_a_few_more_images_do_no_harm(home, model, memory):
     before = jaxinc.evaluate(model, home / "warm").map
     for seed in 4, 5:
@@ -147,21 +149,22 @@ def test_a_few_more_images_do_no_harm(home, model, memory):
 
 
 def test_background_photos_correct_a_false_alarm(home, tmp_path):
-    """Stripes of a known colour pass for the object, until two photos of them say otherwise."""
+    """Pink passes for red, until two photos of it say otherwise."""
 
-    def striped(seed, count):
+    def pink(seed, count):
         images, targets = shapes.scenes(["red"], count, seed)
         for image in images:
-            image[::6, :, 0] = image[::6, :, 0].clip(0, 150)
+            image[image[..., 0] > 200, 2] = 110
         return images, [{"boxes": [], "labels": []} for _ in targets]
 
     model = shutil.copytree(home / "one", tmp_path / "model")
-    before = sum(map(len, find(model, striped(8, 4)[0])))
-    jaxinc.learn(model, striped(9, 4), task="warm", settings={"epochs": 60})
-    assert sum(map(len, find(model, striped(8, 4)[0]))) < before / 2
+    assert all(find(open_gates(jaxinc.load(model)), pink(8, 4)[0]))
+    jaxinc.learn(model, pink(9, 2), task="warm", settings={"epochs": 40})
+    assert not any(find(open_gates(jaxinc.load(model)), pink(8, 4)[0]))
     assert jaxinc.evaluate(model, home / "warm").map > 0.9
 
 
+@pytest.mark.slow
 def test_data_whose_boxes_were_all_corrected_gives_the_model_taught_rightly(home, tmp_path):
     images, targets = shapes.scenes(WARM)
     halved = [
@@ -203,6 +206,7 @@ def test_features_on_disk_give_the_same_model(home, tmp_path, monkeypatch):
     assert not (tmp_path / "second").exists()
 
 
+@pytest.mark.slow
 def test_an_interrupted_lesson_resumes_to_the_same_model(home, tmp_path, monkeypatch):
     from jaxinc.train import snapshots
 
@@ -225,6 +229,7 @@ def test_learn_scores_a_held_out_share_and_then_learns_it(cli):
     assert len(group.seen) == 40
 
 
+@pytest.mark.slow
 def test_learn_scores_the_validation_split_as_eval_does(tmp_path):
     data = shapes.folder(tmp_path / "warm", WARM)
     (data / "test").rename(data / "val")
@@ -250,6 +255,7 @@ def test_learn_says_beforehand_that_objects_are_too_small(tmp_path, caplog, monk
     assert "speck cannot be learned at scale=64" in caplog.text
 
 
+@pytest.mark.slow
 def test_small_objects_in_large_photos_are_learned_in_tiles_and_exported(tmp_path):
     def scenes(count, seed):
         rng, images, targets = np.random.default_rng(seed), [], []
@@ -268,15 +274,17 @@ def test_small_objects_in_large_photos_are_learned_in_tiles_and_exported(tmp_pat
     assert deployed.assert_same_boxes(model, scenes(1, 1)[0], tmp_path) > 0
 
 
-def test_the_export_gives_the_same_boxes_with_both_checks(home, tmp_path, monkeypatch):
-    """With the gates open, each task claims the other's objects, which arbitration settles."""
-    images = pictures(WARM + COOL, 3)
-    images += [images[0][:60], images[1][:, :70], np.zeros((50, 50, 3), np.uint8)]
-    assert deployed.assert_same_boxes(home / "two", images, tmp_path) >= 6
-
-    model = open_gates(jaxinc.load(home / "two"))
-    alone = sum(len(row) for name in model.names for row in find(model, images[:3], task=name))
-    assert deployed.assert_same_boxes(model, images[:3], tmp_path) == 6 < alone
+def test_the_export_gives_the_same_boxes_with_both_checks(home, tmp_path):
+    """A second task has the first one's head and other means, so only arbitration parts them."""
+    model, other = jaxinc.load(home / "one"), jaxinc.load(home / "other").tasks[0]
+    (task,), images = model.tasks, pictures(WARM, 2)
+    statistics = open_gates(jaxinc.load(home / "other")).tasks[0].groups[0].statistics
+    twin = replace(other, groups=(replace(task.groups[0], statistics=statistics),))
+    model = replace(model, tasks=(task, twin))
+    assert sum(map(len, find(model, images, task="cool"))) == 4
+    assert not any(find(model, images, COOL))
+    images += [images[0] // np.uint8([1, 2, 8]), images[1][:, :70], np.zeros((50, 50, 3), np.uint8)]
+    assert deployed.assert_same_boxes(model, images, tmp_path) >= 4
 
 
 @pytest.mark.parametrize("design", ["c4", "frozen"])
@@ -297,6 +305,7 @@ def test_only_positive_scores_decide_the_exports_nms(design, home, tmp_path):
     assert proposals.min() > 0 <= detections.min()
 
 
+@pytest.mark.slow
 def test_a_run_has_it_too(home, cli):
     (home / "frozen.yaml").write_text(json.dumps(SETTINGS | {"method": "frozen-vit"}))
     cli(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -90,8 +91,10 @@ class ClassGroup(nnx.Module):
         outputs = HeadOutputs(self.head, features, sizes, StepSettings())
         proposals, logits = outputs.propose(limits.candidates, limits.proposals)
 
+        score = partial(self.score_regions, gate=limits.gate)
+
         def select(valid: Array, *regions: Array) -> GroupDetections:
-            boxes, scores, descriptors = self.score_regions(*regions, gate=limits.gate)
+            boxes, scores, descriptors = score(*regions)
             rows, columns = jnp.divmod(jnp.arange(scores.size), scores.shape[1])
             scores = (scores * valid[:, None]).ravel()
             ranked = jnp.where(scores > 0, scores, -jnp.inf)
