@@ -13,7 +13,9 @@ from jaxinc.detect.frozen.gate import measure_distances
 from jaxinc.detect.frozen.task import FrozenTask
 
 CLAIM = 0.2  # the score from which a detection is a rival to others
-COVER, TEMPERATURE, TRUST = 0.5, 8.0, 2.0
+COVER = 0.5  # the share of a box that a rival must cover
+TEMPERATURE = 2  # the lead in squared distance for which a score falls by a factor of e
+TRUST = 2  # the power of the ratio of two scores by which the surer box is spared
 
 
 class Claims(NamedTuple):

@@ -18,7 +18,7 @@ from jaxinc.detect import ops
 from jaxinc.nn.state import Frozen
 
 MEANS = 4  # for each class. Each lesson adds one, and beyond this number the nearest two are joined
-MARGIN = 1.3  # in radii, by default
+MARGIN = 1.5  # in radii, by default
 STEEPNESS = 8  # of the factor's logarithm, for each radius beyond the margin
 _FOLDS = 5
 # With few boxes, the estimates lean on values that are loose for any kind of object.

@@ -22,7 +22,7 @@ from jaxinc.utils.seeds import make_rng
 _MOMENT_BATCHES = 12
 # The old images outweigh a lesson by their number, but only so far that corrections take effect.
 MOST_OLD_WEIGHT = 20
-LEAST_UPDATES = 100  # of a head that learns on
+_LEAST_UPDATES = 200
 
 
 class HeadTraining:
@@ -69,14 +69,14 @@ class HeadTraining:
         self._stages += 1
         images = [*images, *self._exemplars]
         updates = self._windows.count_updates(images)
-        epochs = epochs or self._settings.epochs
-        if not epochs and self.group.seen:  # it starts near its goal, and needs half as long
-            epochs = max(self._settings.count_epochs(2 * updates), ceil_div(LEAST_UPDATES, updates))
+        if not (epochs := epochs or self._settings.epochs):
+            pace = 2 * updates if self.group.seen else updates  # an old head needs half as long
+            epochs = max(self._settings.count_epochs(pace), ceil_div(_LEAST_UPDATES, pace))
         fit(
             self._head,
             lambda _, epoch: self._windows.epoch(images, self._make_rng("epoch", epoch)),
             lr=lr,
-            epochs=epochs or self._settings.count_epochs(updates),
+            epochs=epochs,
             updates_per_epoch=updates,
         )
 
