@@ -103,6 +103,27 @@ def test_a_killed_command_leaves_a_whole_model_and_ends_as_if_unbroken(
     assert_ends_unbroken(home, f"kill-{seed}", kind, cli)
 
 
+def test_a_learn_that_is_killed_once_it_has_saved_is_tidied_by_the_next(
+    home, unbroken, cli, monkeypatch
+):
+    unbroken("learn")
+    shutil.copytree(home / "before", home / "late/out/model")
+    os.chdir(home / "late")
+    with monkeypatch.context() as patch, pytest.raises(toy.Killed):
+        patch.setattr("jaxinc.train.snapshots.INTERVAL_SECONDS", 0)
+        remove_unused = Store._remove_unused
+
+        def die_in_the_model(store, history):
+            if store.folder.name == "model":
+                raise toy.Killed
+            remove_unused(store, history)
+
+        patch.setattr(Store, "_remove_unused", die_in_the_model)
+        cli(*COMMANDS["learn"])
+    assert jaxinc.load("out/model").steps == 2 and list(Path("out").rglob(".unfinished"))
+    assert_ends_unbroken(home, "late", "learn", cli)
+
+
 @pytest.mark.parametrize(("kind", "number"), [("run", signal.SIGTERM), ("learn", signal.SIGINT)])
 def test_a_signal_saves_the_update_that_it_came_in(home, unbroken, cli, monkeypatch, kind, number):
     unbroken(kind)

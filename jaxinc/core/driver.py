@@ -89,7 +89,11 @@ def learn[M: Model](
         summaries.append(update.summary)
     if changed:
         summaries.append(f"set {format_settings(changed)}")
-    after = save_model(store, after, stored, "; ".join(summaries)) if summaries else before
+    if summaries:
+        after = save_model(store, after, stored, "; ".join(summaries))
+    else:
+        after = before
+        store.finish_last_change()
     return after, update.describe(after, stored is None, changed)
 
 

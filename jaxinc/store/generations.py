@@ -207,6 +207,16 @@ class Store:
         for folder in unused:
             shutil.rmtree(folder, ignore_errors=True)
 
+    def finish_last_change(self) -> None:
+        """Remove what the last change leaves behind if it is killed just after it took effect."""
+        with self.writer():
+            self._remove_unused(history := self.history())
+            for folder in self.scratch.glob("[0-9]*"):
+                if int(folder.name) < (history.current or 0):  # later ones wait for a `redo`
+                    shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):
+                self.scratch.rmdir()
+
     def switch_to(self, number: int) -> None:
         """Make another generation of the history the current one. Nothing is removed."""
         with self.writer():
