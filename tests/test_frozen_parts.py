@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import scipy.signal
 from flax import nnx
@@ -148,8 +149,8 @@ def test_the_gate_passes_its_classes_unseen_regions_and_stops_others():
     ratios, own = distances / statistics.radii[:2], (np.arange(600), labels[600:])
     assert 0.98 <= (ratios[own] <= 1).mean() < 1
 
-    factors = np.asarray(gate.Gate(statistics)(jnp.asarray(points[600:])))[:, :2]
-    expected = np.exp(-gate.STEEPNESS * (ratios - gate.MARGIN).clip(0))
+    factors = np.asarray(gate.Gate(statistics)(jnp.asarray(points[600:]), 1.5))[:, :2]
+    expected = np.exp(-gate.STEEPNESS * (ratios - 1.5).clip(0))
     np.testing.assert_allclose(factors, expected, atol=1e-3)
     assert factors[own[0], 1 - own[1]].max() < 0.01
 
@@ -253,15 +254,32 @@ def test_attention_over_a_long_sequence():
     np.testing.assert_allclose(attend(q, k, v), expected, atol=1e-5)
 
 
-def test_muon_orthogonalises_the_updates_of_wide_layers_only():
+@pytest.mark.numerics
+def test_muon_equals_optaxs_on_wide_layers_and_leaves_the_rest_to_adam():
+    """The gradients' singular values span four orders of magnitude, as real ones do."""
     rng = np.random.default_rng(0)
-    shapes = {"wide.weight": (3, 3, 16, 32), "narrow.weight": (32, 4)}
-    grads = {
-        k: jnp.float32(rng.normal(size=s) * np.linspace(0.2, 1, s[-1])) for k, s in shapes.items()
-    }
-    optimizer = make_optimizer(OptimizerConfig("muon"), lr=1)
-    updates, _ = optimizer.update(grads, optimizer.init(grads), grads)
-    singular = np.linalg.svd(updates["wide.weight"].reshape(-1, 32), compute_uv=False)
-    np.testing.assert_allclose(singular / (0.2 * 144**0.5), 1, atol=0.35)
-    assert (np.sign(updates["narrow.weight"]) == -np.sign(grads["narrow.weight"])).all()
-    assert abs(updates["narrow.weight"]).std() < 1e-3  # Adam's first step has one size
+    shapes = {"conv.weight": (3, 3, 16, 32), "flat.weight": (8, 40), "narrow.weight": (32, 4)}
+
+    def draw():
+        return {
+            name: jnp.float32(rng.normal(size=shape) * np.logspace(-4, 0, shape[-1]))
+            for name, shape in shapes.items()
+        }
+
+    axes = optax.contrib.MuonDimensionNumbers
+    hidden = {"conv.weight": axes((0, 1, 2), 3), "flat.weight": axes(0, 1), "narrow.weight": None}
+    optimizers = (
+        make_optimizer(OptimizerConfig("muon", momentum=0.95, weight_decay=0.1), lr=0.5),
+        optax.contrib.muon(
+            0.5, weight_decay=0.1, muon_weight_dimension_numbers=hidden, consistent_rms=0.2
+        ),
+    )
+    params = draw()
+    states = [optimizer.init(params) for optimizer in optimizers]
+    for grads in draw(), draw(), draw():
+        results = [
+            jax.jit(o.update)(grads, s, params) for o, s in zip(optimizers, states, strict=True)
+        ]
+        (ours, theirs), states = zip(*results, strict=True)
+        for name in shapes:
+            assert np.linalg.norm(ours[name] - theirs[name]) < 0.01 * np.linalg.norm(theirs[name])

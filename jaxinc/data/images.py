@@ -232,4 +232,7 @@ def _to_upright_rgb(picture: PIL.Image.Image, name: str) -> PIL.Image.Image:
 
 
 def _resize(picture: PIL.Image.Image, width: int, height: int) -> np.ndarray:
-    return np.asarray(picture.resize((width, height), PIL.Image.Resampling.BILINEAR))
+    # The rows first, as in an export. Pillow would choose an order, and so round differently.
+    for size in (width, picture.height), (width, height):
+        picture = picture.resize(size, PIL.Image.Resampling.BILINEAR)
+    return np.asarray(picture)

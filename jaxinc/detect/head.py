@@ -32,14 +32,14 @@ class Limits(NamedTuple):
         proposals: Those after it.
         detections: The final boxes.
         nms: The IoU over which a class's detections suppress each other.
-        gate: On a frozen backbone, how many of its class's radii away a region may lie.
+        gate: On a frozen backbone, how many of its class's radii away a region may lie, or None.
     """
 
     candidates: int = 2000
     proposals: int = 300
     detections: int = 100
     nms: float = 0.5
-    gate: float | None = None
+    gate: float | None = 1.5
 
 
 class Detections(NamedTuple):

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -78,6 +78,7 @@ class Task:
         first_names: The name under which `seen` hashes a class's boxes, if it is not its own.
     """
 
+    settings_type: ClassVar[type[Settings]] = Settings
     name: str
     settings: Settings
     head: Arrays
@@ -207,7 +208,7 @@ class Task:
             exemplars.append(TrainingImage(boxed, tuple(row["classes"]), row["step"], own))
         return cls(
             name=entry["name"],
-            settings=Settings.restore(entry["settings"]),
+            settings=cls.settings_type.restore(entry["settings"]),
             head=arrays[f"{prefix}.head"],
             classes=tuple(entry["classes"]),
             max_objects=entry["max_objects"],

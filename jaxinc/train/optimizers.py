@@ -9,6 +9,7 @@ import numpy as np
 import optax
 
 from jaxinc.nn.state import Arrays
+from jaxinc.train.muon import muon
 
 _MARGIN = 1e-6  # lets a drop fall on its own update, however float32 rounds the progress
 _LEAST_MUON_WIDTH = 32
@@ -56,15 +57,10 @@ def _is_weight(params: Arrays) -> dict[str, bool]:
     return {name: np.ndim(x) > 1 and not name.endswith(exempt) for name, x in params.items()}
 
 
-def _find_hidden_matrices(params: Arrays) -> dict[str, Any]:
-    """The axes of the weights that Muon updates. Adam takes the rest, such as narrow outputs."""
-    weights, axes = _is_weight(params), optax.contrib.MuonDimensionNumbers
-    return {
-        name: axes(tuple(range(array.ndim - 1)), array.ndim - 1)
-        if weights[name] and array.shape[-1] >= _LEAST_MUON_WIDTH
-        else None
-        for name, array in params.items()
-    }
+def _is_hidden(params: Arrays) -> dict[str, bool]:
+    """The weights that Muon updates. Adam takes the rest, such as narrow outputs."""
+    weights = _is_weight(params)
+    return {k: weights[k] and x.shape[-1] >= _LEAST_MUON_WIDTH for k, x in params.items()}
 
 
 def _is_backbone(params: Arrays) -> dict[str, bool]:
@@ -80,12 +76,7 @@ def _factory(config: OptimizerConfig) -> tuple[Callable[..., Any], optax.Transfo
             decay = {"weight_decay": config.weight_decay, "mask": _is_weight}
             chain.append(optax.adamw(schedule, b1=config.momentum, **decay))
         elif config.optimizer == "muon":
-            options = {
-                "muon_weight_dimension_numbers": _find_hidden_matrices,
-                "consistent_rms": 0.2,
-            }
-            decay = {"weight_decay": config.weight_decay}
-            chain.append(optax.contrib.muon(schedule, beta=config.momentum, **decay, **options))
+            chain.append(muon(schedule, config.momentum, config.weight_decay, _is_hidden))
         else:  # as in PyTorch, the decay is part of the gradient
             mask = None if config.decay_biases else _is_weight
             chain.append(optax.add_decayed_weights(config.weight_decay, mask))

@@ -18,7 +18,6 @@ from jaxinc.detect import ops
 from jaxinc.nn.state import Frozen
 
 MEANS = 4  # for each class. Each lesson adds one, and beyond this number the nearest two are joined
-MARGIN = 1.5  # in radii, by default
 STEEPNESS = 8  # of the factor's logarithm, for each radius beyond the margin
 _FOLDS = 5
 # With few boxes, the estimates lean on values that are loose for any kind of object.
@@ -154,7 +153,7 @@ class Gate(nnx.Module):
             Frozen(statistics.radii),
         )
 
-    def __call__(self, descriptors: Array, margin: float = MARGIN) -> Array:
+    def __call__(self, descriptors: Array, margin: float) -> Array:
         """Return the factor [r, columns] on the scores of regions with `descriptors` [r, d].
 
         It is exactly 1 within `margin` times a class's radius, and for a class without statistics.

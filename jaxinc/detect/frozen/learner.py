@@ -58,7 +58,7 @@ class FrozenLearner(Learner):
 
     def _add_classes(self, data: TaskData) -> FrozenTask:
         known = data.task in self.model.names
-        task = self.model.task(data.task) if known else FrozenTask(data.task, data.settings, {})
+        task = self.model.task(data.task) if known else FrozenTask(data.task, self.settings, {})
         assert isinstance(task, FrozenTask)
         added = [name for name in data.classes if name not in task.classes]
         return replace(task, classes=(*task.classes, *added), evaluation=None, scored_on=None)
@@ -155,7 +155,7 @@ class FrozenLearner(Learner):
         own = self.settings if method.reads_own_settings() else None
         objective = HeadObjective(self.settings.step_settings(), type(method), own, static)
         group = training.group
-        old = OldHead(group.head, training.weigh_old_images(), arrays) if group.seen else None
+        old = OldHead(group.head, training.old_moments, arrays) if group.seen else None
 
         def fit(head: LightHead, batches: Any, **schedule: Any) -> None:
             self._train(head, objective, batches, old, **schedule)

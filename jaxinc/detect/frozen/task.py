@@ -14,6 +14,7 @@ from jaxinc.data.records import BoxedImage
 from jaxinc.detect.frozen.gate import Statistics
 from jaxinc.detect.frozen.head import LightHead
 from jaxinc.detect.frozen.module import ClassGroup, renumber_slots
+from jaxinc.detect.frozen.settings import FrozenSettings
 from jaxinc.detect.head import Limits
 from jaxinc.detect.results import TaskEvaluation
 from jaxinc.detect.task import Task
@@ -103,13 +104,15 @@ class FrozenTask(Task):
         scored_on: The images of that score, in words.
     """
 
+    settings_type = FrozenSettings
+    settings: FrozenSettings
     groups: tuple[Group, ...] = ()
     evaluation: TaskEvaluation | None = None
     scored_on: str | None = None
 
     @property
     def limits(self) -> Limits:
-        return super().limits._replace(gate=self.settings.model_dump()["gate"])
+        return super().limits._replace(gate=self.settings.gate)
 
     def name_columns(self, group: Group) -> list[str]:
         """Return the class of each of a group's columns, or "" for one that has none."""

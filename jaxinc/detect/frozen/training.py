@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -12,16 +13,16 @@ from jaxinc.data.records import BoxedImage
 from jaxinc.detect.frozen.features import FeatureCache
 from jaxinc.detect.frozen.gate import describe_regions
 from jaxinc.detect.frozen.moments import measure_moments, scale_moments
+from jaxinc.detect.frozen.settings import FrozenSettings
 from jaxinc.detect.frozen.task import Group, head_structure
 from jaxinc.detect.frozen.windows import Windows
-from jaxinc.detect.settings import Settings
 from jaxinc.nn.state import get_arrays
 from jaxinc.utils.arithmetic import ceil_div
 from jaxinc.utils.seeds import make_rng
 
 _MOMENT_BATCHES = 12
 # The old images outweigh a lesson by their number, but only so far that corrections take effect.
-MOST_OLD_WEIGHT = 20
+_MOST_OLD_WEIGHT = 20
 _LEAST_UPDATES = 200
 
 
@@ -46,13 +47,15 @@ class HeadTraining:
         checksums: Mapping[bytes, np.ndarray],
         exemplars: Sequence[BoxedImage],
         cache: FeatureCache,
-        settings: Settings,
+        settings: FrozenSettings,
     ) -> None:
         self.group, self.images, self._exemplars = group, images, exemplars
         self._names, self._checksums = list(names), checksums
         self._cache, self._settings = cache, settings
         self._windows = Windows(cache, [*images, *exemplars], names, settings.batch_size)
         self._head = head_structure().merge(group.head)
+        # The images that it has learned, without those that this lesson corrects.
+        self._earlier = len(group.seen.keys() - {one.image.digest for one in images})
         self._stages = 0
 
     def _make_rng(self, *purpose: int | str) -> np.random.Generator:
@@ -80,16 +83,11 @@ class HeadTraining:
             updates_per_epoch=updates,
         )
 
-    @property
-    def _earlier(self) -> int:
-        """How many images it has learned that this lesson does not correct."""
-        return len(self.group.seen.keys() - {one.image.digest for one in self.images})
-
-    def weigh_old_images(self) -> dict[str, tuple[Any, Any]]:
-        """Return the old images' moments for `drift_loss`, weighted against the lesson's."""
-        weight = self._settings.model_dump()["distil_old"]
-        weight *= min(self._earlier / len(self.images), MOST_OLD_WEIGHT)
-        return scale_moments(self.group.head, self.group.moments, weight)
+    @cached_property
+    def old_moments(self) -> dict[str, tuple[Any, Any]]:
+        """The old images' moments for `drift_loss`, weighted against the lesson's images."""
+        ratio = min(self._earlier / len(self.images), _MOST_OLD_WEIGHT)
+        return scale_moments(self.group.head, self.group.moments, self._settings.distil_old * ratio)
 
     def draw(self, images: Sequence[BoxedImage], count: int) -> list[BoxedImage]:
         """Return up to `count` of `images`, at random."""

@@ -2,11 +2,8 @@
 
 from typing import Any
 
-from pydantic import Field
-
-from jaxinc.detect import settings
-from jaxinc.detect.frozen.gate import MARGIN
 from jaxinc.detect.frozen.module import TRAINING_PROPOSALS
+from jaxinc.detect.frozen.settings import FrozenSettings
 from jaxinc.detect.methods.afd import AFD
 from jaxinc.errors import UserError
 from jaxinc.nn.factory import is_resnet
@@ -21,20 +18,7 @@ class FrozenViT(AFD):
     the stored moments of its layers on the old ones.
     """
 
-    class Settings(settings.Settings):
-        gate: float | None = Field(
-            default=MARGIN,
-            gt=0,
-            description="A region loses its score if it lies further from its class than this many "
-            "times the distance of 99% of that class's boxes. Null lets every region pass.",
-        )
-        distil_old: float = Field(
-            default=3,
-            ge=0,
-            description="When a head learns on: the weight of the distillation on its old images, "
-            "for each of those to one new image.",
-        )
-
+    Settings = FrozenSettings
     design = "frozen"
     defaults = {
         "backbone": "dinov2",
