@@ -12,7 +12,8 @@ import numpy as np
 import PIL.ExifTags
 import PIL.Image
 
-from jaxinc.data.folders import walk
+from jaxinc.data.account import ANNOTATION_FILE, IMAGE, Account
+from jaxinc.data.folders import is_image, walk
 from jaxinc.data.images import FileImage, Image
 from jaxinc.data.patches import Box, Frame, Patch, negative_box
 from jaxinc.data.records import UNSPLIT, Dataset, Example, class_name
@@ -45,13 +46,26 @@ def read_crib(root: Path) -> Dataset:
     Returns:
         A data set with an example for each frame. A folder within a split gives unsplit data.
     """
+    splits, account = _read_splits(root), Account()
+    frames = {example.image.name for examples in splits.values() for example in examples}
+    paths = list(walk(root))
+    account.leave_out(IMAGE, "in no clip", filter(is_image, paths))
+    account.use(IMAGE, frames)
+    clips = {Path(frame).parent for frame in frames}
+    account.leave_out(ANNOTATION_FILE, "in no clip", (path for path in paths if path.name == BOXES))
+    account.use(ANNOTATION_FILE, (clip / BOXES for clip in clips))
+    account.warn()
+    return Dataset(str(root), "crib", splits, account=account)
+
+
+def _read_splits(root: Path) -> dict[str, list[Example]]:
     folders = [root / name for name in _SPLITS if (root / name).is_dir()]
     _check_manifest(root)
     if folders:
         splits = {_SPLITS[folder.name]: _read_clips(folder, ()) for folder in folders}
         if len(splits) < len(folders):
             raise UserError(f"{root} has both train_data and render_data: pass one of them as DATA")
-        return Dataset(str(root), "crib", splits)
+        return splits
 
     full = Path(os.path.abspath(root))
     split = next(
@@ -63,7 +77,7 @@ def read_crib(root: Path) -> Dataset:
             "above the classes, or learn it with --unsupervised"
         )
     _check_manifest(split.parent)
-    return Dataset(str(root), "crib", {UNSPLIT: _read_clips(root, full.relative_to(split).parts)})
+    return {UNSPLIT: _read_clips(root, full.relative_to(split).parts)}
 
 
 def _check_manifest(root: Path) -> None:

@@ -1,16 +1,18 @@
 """The records that every reader returns, and the data sets that hold them by split."""
 
 import os
-import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from jaxinc.data.account import Account
 from jaxinc.data.images import Image, Picture
+from jaxinc.data.names import is_split_name, split_role
 from jaxinc.errors import UserError
 from jaxinc.utils.config import suggest
 
@@ -145,17 +147,6 @@ def by_clip(examples: Iterable[Example]) -> list[list[Example]]:
     return list(clips.values())
 
 
-def split_role(name: str) -> str | None:
-    """Map a split's name, such as `val2017`, to `train`, `validation`, `test` or None."""
-    word = re.sub(r"(19|20)\d\d$", "", name.lower())
-    spellings = {
-        "train": ("train", "training"),
-        "validation": ("val", "valid", "validation"),
-        "test": ("test", "testing"),
-    }
-    return next((role for role, names in spellings.items() if word in names), None)
-
-
 class LazySplits[Record: (Example, BoxedImage)](Mapping[str, Sequence[Record]]):
     """A mapping from `names` to records that calls `read(name)` on a split's first use."""
 
@@ -185,16 +176,22 @@ class Splits[Record: (Example, BoxedImage)]:
         format: The format that it was read as, such as `folders`, `crib` or `coco`.
         splits: The records of each split, which may be read only when they are asked for. Data
             without splits has the one split `"all"`.
+        account: What became of each of its images and annotation files.
+        parts: The splits that were joined into one of `splits`, such as `train2021` and
+            `train2022`. `select` takes their names too.
     """
 
     name: str
     format: str
     splits: Mapping[str, Sequence[Record]]
+    account: Account = field(default_factory=Account, kw_only=True, compare=False, repr=False)
+    parts: Mapping[str, Sequence[Record]] = field(default_factory=dict, kw_only=True, repr=False)
 
     @property
     def title(self) -> str:
-        """The data set's name without its parent folders."""
-        return class_name(os.path.basename(os.path.abspath(self.name.removeprefix("tfds:"))))
+        """The data set's name without its parent folders, or a zip file's suffix."""
+        path = Path(os.path.abspath(self.name.removeprefix("tfds:")))
+        return class_name(path.stem if path.suffix.lower() == ".zip" else path.name)
 
     def find(self, *roles: str) -> str | None:
         """Return the name of a non-empty split for the first of `roles` that has one, or None."""
@@ -217,12 +214,19 @@ class Splits[Record: (Example, BoxedImage)]:
         if split is None:
             choices = ", ".join(self.splits)
             raise UserError(f"{self.name} has no {roles[0]} split: pass --split, one of {choices}")
-        split = split if split in self.splits else self.find(split_role(split) or split) or split
+        if split in self.parts and split not in self.splits:
+            return self.parts[split]
+        split = split if split in self.splits else self._respell(split)
         if split not in self.splits:
             raise UserError(f"{self.name} has no split {split}: {suggest(split, self.splits)}")
         if not self.splits[split]:
             raise UserError(f"{self.name} has no labelled images in {split}: pass another --split")
         return self.splits[split]
+
+    def _respell(self, split: str) -> str:
+        """Return this data set's name for a split such as `valid`, or else the name as it is."""
+        role = split_role(split) if is_split_name(split) else None
+        return (role and self.find(role)) or split
 
 
 class Dataset(Splits[Example]):

@@ -9,10 +9,12 @@ from typing import Any, cast
 import numpy as np
 import PIL.Image
 
-from jaxinc.data.boxed import read_boxed
+from jaxinc.data.account import IMAGE, Account
 from jaxinc.data.boxed.arrays import read_target
-from jaxinc.data.crib import BOXES, crop_to_boxes, is_crib, read_clip, read_crib
-from jaxinc.data.folders import find_images, read_class_folders, walk
+from jaxinc.data.crib import BOXES, crop_to_boxes, read_clip
+from jaxinc.data.drawings import leave_out_drawings
+from jaxinc.data.folders import find_images
+from jaxinc.data.formats import read_path
 from jaxinc.data.images import ArrayImage, FileImage, Image, Picture
 from jaxinc.data.records import UNSPLIT, BoxedDataset, BoxedImage, Dataset, Example, label_text
 from jaxinc.errors import UserError
@@ -25,7 +27,7 @@ type Data = PathLike | Columns | Mapping[str, Columns] | Dataset | BoxedDataset
 type Pictures = PathLike | np.ndarray | PIL.Image.Image | Image | Iterable[Any]
 
 
-def open_dataset(data: Data) -> Dataset | BoxedDataset:
+def open_dataset(data: Data, format: str | None = None) -> Dataset | BoxedDataset:
     """Open a data set of labelled images or of images with boxes, in any supported format.
 
     The format is detected from the files. Images are decoded only when their pixels are asked for.
@@ -33,19 +35,22 @@ def open_dataset(data: Data) -> Dataset | BoxedDataset:
     Args:
         data: One of:
 
-            - a folder of class folders, of CRIB clips, or with VOC, COCO, CVAT, YOLO or KITTI
-              annotations;
+            - a folder of class folders, of CRIB clips, or of images and annotation files;
+            - a zip file of such a folder, or YOLO's `data.yaml`;
             - `"tfds:NAME"`, a data set of TensorFlow Datasets;
             - `(images, labels)` or `(images, labels, negatives)`, where `images` is an array
               [n, height, width, channels] or a list of arrays, PIL images or paths, and a label
               is a name, a number, or `{"boxes": [k, 4], "labels": [k]}`;
             - a mapping from split name to such a tuple;
             - a data set that is already open, which is returned as it is.
+        format: Which to read of a folder that holds several: `folders`, `crib`, `voc`, `coco`,
+            `cvat`, `kitti`, `yolo`, `labelme`, `label-studio`, `via`, `csv` or `jsonl`.
 
     Returns:
         A `Dataset` of `Example`s, which have `.image` and `.label`, or a `BoxedDataset` of
         `BoxedImage`s, which have `.image`, `.boxes` [k, 4] and `.labels`. Its `.splits` maps each
-        split's name to its records. Data without splits has the one split `"all"`.
+        split's name to its records. Data without splits has the one split `"all"`. Its `.account`
+        tells what was left out and why, which is also logged.
 
     Raises:
         UserError: If `data` is none of these, or its files are damaged or ambiguous.
@@ -67,21 +72,19 @@ def open_dataset(data: Data) -> Dataset | BoxedDataset:
         >>> dataset.classes, dataset.splits["all"][0].boxes.tolist()
         (('cat',), [[4.0, 8.0, 20.0, 30.0]])
     """
-    if isinstance(data, Dataset | BoxedDataset):
+    is_tfds = isinstance(data, str) and data.startswith("tfds:")
+    if isinstance(data, str | os.PathLike) and not is_tfds:
+        return read_path(Path(data), format)
+    if isinstance(data, Dataset | BoxedDataset) and format in (None, data.format):
         return data
-    if isinstance(data, str) and data.startswith("tfds:"):
+    if format is not None:
+        raise UserError(f"--format {format} chooses among a folder's files: leave it out here")
+    if isinstance(data, str):
         if not (find_spec("tensorflow") and find_spec("tensorflow_datasets")):
             raise UserError(f"{data} needs TensorFlow Datasets: install tensorflow-datasets")
         from jaxinc.data.tfds import read_tfds
 
         return read_tfds(data.removeprefix("tfds:"))
-    if isinstance(data, str | os.PathLike):
-        if not Path(data).is_dir():
-            raise UserError(f"{data} is not a folder: pass a data set's folder, or tfds:NAME")
-        if is_crib(root := Path(data)):
-            return read_crib(root)
-        files = list(walk(root))
-        return read_boxed(root, files) or read_class_folders(root, files)
     if isinstance(data, tuple | list):
         return _read_arrays({UNSPLIT: data})
     if isinstance(data, Mapping) and data and all(isinstance(name, str) for name in data):
@@ -95,11 +98,14 @@ def open_dataset(data: Data) -> Dataset | BoxedDataset:
 def _read_arrays(splits: Mapping[str, Columns]) -> Dataset | BoxedDataset:
     if not all(map(_are_columns, splits.values())):
         raise UserError("pass (images, labels) or (images, labels, negatives), all of one length")
+    account = Account()
+    for name, columns in splits.items():
+        account.use(IMAGE, (f"{name}[{row}]" for row in range(len(columns[0]))))
     if any(isinstance(next(iter(columns[1]), None), Mapping) for columns in splits.values()):
         boxed = {name: _read_boxed_images(columns) for name, columns in splits.items()}
-        return BoxedDataset("the data", "arrays", boxed)
+        return BoxedDataset("the data", "arrays", boxed, account=account)
     labelled = {name: _read_examples(columns) for name, columns in splits.items()}
-    return Dataset("the data", "arrays", labelled)
+    return Dataset("the data", "arrays", labelled, account=account)
 
 
 def _are_columns(columns: object) -> bool:
@@ -188,7 +194,10 @@ def open_clip(frames: Pictures) -> list[Example]:
             cropped to their boxes, and those of a whole clip also get their negatives.
     """
     if isinstance(frames, str | os.PathLike) and Path(frames).is_dir():
-        folders = {path.parent for path in find_images(Path(frames), quietly=True)}
+        account = Account()
+        paths = leave_out_drawings(find_images(Path(frames), quietly=True), account)
+        account.warn()
+        folders = {path.parent for path in paths}
         if len(folders) > 1:
             raise UserError(
                 f"{frames} has images in {len(folders)} folders: pass one clip of one object, "
@@ -196,6 +205,7 @@ def open_clip(frames: Pictures) -> list[Example]:
             )
         if (min(folders) / BOXES).exists():
             return read_clip(min(folders))
+        frames = paths
     if not (images := crop_to_boxes(open_images(frames))):
         raise UserError("there are no frames: pass one clip of one object")
     return [Example(image, None) for image in images]

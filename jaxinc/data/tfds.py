@@ -17,6 +17,7 @@ import tensorflow_datasets as tfds
 
 import jaxinc.data.crib_tfds
 import jaxinc.data.tensorflow_cpu  # noqa: F401
+from jaxinc.data.account import IMAGE, Account
 from jaxinc.data.boxed.annotations import Annotation, RawBox, resolve_all
 from jaxinc.data.images import EncodedImage
 from jaxinc.data.records import (
@@ -31,6 +32,7 @@ from jaxinc.errors import UserError
 from jaxinc.utils.progress import track
 
 _IGNORE_FLAGS = "is_difficult", "is_crowd"
+_WITHHELD = "whose labels the publisher withholds"
 
 
 class _Spool:
@@ -67,14 +69,20 @@ def _read_records(
         yield _SpooledImage(spool, row[image], f"tfds:{info.name}/{split}[{index}]"), row[key]
 
 
-def _read_examples(builder: Any, image: str, label: str, split: str) -> list[Example]:
+def _read_examples(
+    builder: Any, image: str, label: str, account: Account, split: str
+) -> list[Example]:
     names = [class_name(name) for name in builder.info.features[label].names]
-    rows = _read_records(builder, image, label, split)
-    # -1 marks a label that the publisher withholds.
+    rows = list(_read_records(builder, image, label, split))
+    account.use(IMAGE, (picture.name for picture, _ in rows))
+    account.leave_out(IMAGE, _WITHHELD, (picture.name for picture, index in rows if index < 0))
+    account.warn()
     return [Example(picture, names[index]) for picture, index in rows if index >= 0]
 
 
-def _read_boxed_images(builder: Any, image: str, label: str, split: str) -> list[BoxedImage]:
+def _read_boxed_images(
+    builder: Any, image: str, label: str, account: Account, split: str
+) -> list[BoxedImage]:
     names = [class_name(name) for name in builder.info.features["objects"][label].names]
 
     def read_box(objects: dict[str, Any], index: int) -> RawBox:
@@ -93,15 +101,24 @@ def _read_boxed_images(builder: Any, image: str, label: str, split: str) -> list
         )
         for picture, objects in _read_records(builder, image, "objects", split)
     ]
-    # A split without any box is one whose boxes the publisher withholds.
-    return resolve_all(annotations) if any(a.rows for a in annotations) else []
+    pictures = [annotation.image.name for annotation in annotations]
+    if any(annotation.rows for annotation in annotations):
+        account.use(IMAGE, pictures)
+        return resolve_all(annotations, account)
+    account.leave_out(IMAGE, _WITHHELD, pictures)
+    account.warn()
+    return []
 
 
-def _find_feature(info: Any, features: Any, kind: type, default_key: str) -> str:
-    keys = [key for key, feature in dict(features).items() if isinstance(feature, kind)]
-    preferred = [key for key in (*(info.supervised_keys or ()), default_key) if key in keys]
+def _list_features(features: Any, kind: type) -> list[str]:
+    return [key for key, feature in dict(features).items() if isinstance(feature, kind)]
+
+
+def _find_feature(info: Any, features: Any, kind: type, *usual_keys: str) -> str:
+    keys = _list_features(features, kind)
+    preferred = [key for key in (*(info.supervised_keys or ()), *usual_keys) if key in keys]
     if not preferred and len(keys) != 1:
-        raise UserError(f"tfds:{info.name} has no single {default_key}: choose another data set")
+        raise UserError(f"tfds:{info.name} has no single {usual_keys[0]}: choose another data set")
     return str((preferred or keys)[0])
 
 
@@ -110,10 +127,15 @@ def read_tfds(name: str) -> Dataset | BoxedDataset:
     try:
         builder = tfds.builder(name)
         info, objects = builder.info, dict(builder.info.features).get("objects")
-        boxed = objects is not None and "bbox" in objects
+        # Boxes without classes of their own, as in `stanford_dogs`, leave the image's label.
+        boxed = (
+            objects is not None
+            and "bbox" in objects
+            and bool(_list_features(objects.feature, tfds.features.ClassLabel))
+        )
         image = _find_feature(info, info.features, tfds.features.Image, "image")
         label_features = objects.feature if objects is not None and boxed else info.features
-        label = _find_feature(info, label_features, tfds.features.ClassLabel, "label")
+        label = _find_feature(info, label_features, tfds.features.ClassLabel, "label", "type")
         with contextlib.redirect_stdout(sys.stderr):
             builder.download_and_prepare()
     except UserError:
@@ -123,11 +145,10 @@ def read_tfds(name: str) -> Dataset | BoxedDataset:
         raise UserError(
             f"cannot load tfds:{name} ({reason}): check the name, the connection and TFDS_DATA_DIR"
         ) from error
-    splits = list(map(str, info.splits))
+    splits, account = list(map(str, builder.info.splits)), Account()
     if boxed:
-        read = partial(_read_boxed_images, builder, image, label)
+        boxes = LazySplits(splits, partial(_read_boxed_images, builder, image, label, account))
         classes = tuple(map(class_name, label_features[label].names))
-        return BoxedDataset(f"tfds:{name}", "tfds", LazySplits(splits, read), classes)
-    return Dataset(
-        f"tfds:{name}", "tfds", LazySplits(splits, partial(_read_examples, builder, image, label))
-    )
+        return BoxedDataset(f"tfds:{name}", "tfds", boxes, classes, account=account)
+    examples = LazySplits(splits, partial(_read_examples, builder, image, label, account))
+    return Dataset(f"tfds:{name}", "tfds", examples, account=account)

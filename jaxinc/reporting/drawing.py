@@ -10,6 +10,7 @@ import numpy as np
 import PIL.Image
 import PIL.ImageDraw
 
+from jaxinc.data.drawings import COMMENT, QUALITY
 from jaxinc.data.images import Picture
 from jaxinc.utils.text import printable
 
@@ -98,11 +99,12 @@ def save_drawing(image: Picture, marks: Sequence[Mark], folder: Path) -> Path:
     """Save `draw_boxes(image, marks)` as a JPEG in `folder`, and return its path.
 
     The file is named after the image, with a number if that name is taken: nothing is overwritten.
+    A JPEG comment marks it as a drawing, so that it is never read as data.
     """
     picture, stem = PIL.Image.fromarray(draw_boxes(image, marks)), Path(image.name).stem
     names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
     paths = (folder / f"{name}.jpg" for name in names)
     path = next(path for path in paths if not path.exists())
     with path.open("xb") as file:
-        picture.save(file, "JPEG", quality=92)
+        picture.save(file, "JPEG", quality=QUALITY, comment=COMMENT)
     return path

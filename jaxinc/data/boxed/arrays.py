@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxinc.data.account import Account
 from jaxinc.data.boxed.annotations import Annotation, RawBox, resolve
 from jaxinc.data.images import Picture
 from jaxinc.data.records import BoxedImage, label_text
@@ -27,7 +28,7 @@ def read_target(image: Picture, target: Mapping[str, Any], where: str) -> BoxedI
         rows = [RawBox(*row) for row in zip(labels, map(tuple, boxes), *flags, strict=True)]
     except (KeyError, TypeError, ValueError, IndexError) as error:
         raise UserError(f'{where} is not {{"boxes": [n, 4], "labels": [n]}}: fix it') from error
-    boxed = resolve(Annotation(image, where, rows))
+    boxed = resolve(Annotation(image, where, rows), Account())
     if len(boxed.boxes) < len(rows) or (boxes[:, 2:] < boxes[:, :2]).any():
         raise UserError(f"{where} has a box that covers no pixel: give [x1, y1, x2, y2] in pixels")
     return boxed

@@ -1,21 +1,15 @@
-"""A data set's files: which image and which split an annotation belongs to.
+"""Read annotation files within limits, and check their values."""
 
-Images are only ever chosen from the files found here, so an annotation cannot point outside them.
-"""
-
-import os
+import json
+import math
 import re
-from collections.abc import Iterable, Mapping
-from functools import cached_property
 from pathlib import Path, PureWindowsPath
+from typing import Any
 from xml.etree import ElementTree
 
-from jaxinc.data.boxed.annotations import Annotation
-from jaxinc.data.folders import IMAGE_FOLDERS, is_image, walk, warn_left_out
-from jaxinc.data.records import UNSPLIT, class_name, split_role
+from jaxinc.data.records import class_name
 from jaxinc.errors import UserError
 
-LABEL_FOLDERS = {"annotations", "labels", "label_2"}
 IMAGE_BYTES = 16 << 20  # the limit for one image's annotation file
 SET_BYTES = 8 << 30  # the limit for a whole split's annotation file
 
@@ -27,19 +21,26 @@ def content(path: Path, most: int) -> bytes:
     return path.read_bytes()
 
 
-def read_head(path: Path) -> bytes:
-    """Read a file's first 4 KiB without NUL bytes, so ASCII patterns also match UTF-16."""
+def read_head(path: Path, size: int = 4096) -> bytes:
+    """Read a file's first `size` bytes without NULs, so ASCII patterns also match UTF-16."""
+    if not path.is_file():  # a broken link, or a pipe
+        raise UserError(f"{path} is not a plain file: restore or remove it")
     with path.open("rb") as file:
-        return file.read(4096).replace(b"\0", b"")
+        return file.read(size).replace(b"\0", b"")
+
+
+def read_text(path: Path, max_bytes: int = IMAGE_BYTES) -> str:
+    """Read a UTF-8 file of at most `max_bytes`."""
+    try:
+        return content(path, max_bytes).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text: save it as that") from error
 
 
 def read_lines(path: Path, max_bytes: int = IMAGE_BYTES) -> list[tuple[int, str]]:
     """Read a UTF-8 file's non-blank lines, stripped, as (line number from 1, text)."""
-    try:
-        text = content(path, max_bytes).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text: save it as that") from error
-    return [(n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
+    lines = re.split(r"\r\n|\r|\n", read_text(path, max_bytes))
+    return [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
 
 
 def read_xml(path: Path, max_bytes: int = IMAGE_BYTES) -> ElementTree.Element:
@@ -50,111 +51,78 @@ def read_xml(path: Path, max_bytes: int = IMAGE_BYTES) -> ElementTree.Element:
         raise UserError(f"{path} is not XML in UTF-8 ({error}): fix or remove it") from error
 
 
+def parse_json(text: str | bytes, where: object) -> Any:
+    """Parse JSON, calling it `where` in an error."""
+    try:
+        return json.loads(text)
+    except UnicodeDecodeError as error:
+        raise UserError(f"{where} is not UTF-8 text: save it as that") from error
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise UserError(f"{where} is not valid JSON at {place}: fix or remove it") from error
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{where} is not valid JSON: fix or remove it") from error
+
+
 def stem(name: str | Path) -> str:
     """Return the normalised file name without its suffix, of a POSIX or Windows path."""
     return class_name(PureWindowsPath(name).stem)
 
 
-class FileIndex:
-    """The files `paths` below a data set's folder `root`, indexed for the format readers."""
+def to_number(value: object, where: str, what: str) -> float:
+    """Convert text or a JSON value to a finite number.
 
-    def __init__(self, root: Path, paths: list[Path]) -> None:
-        self.root, self._all = root, paths
+    Args:
+        value: The value.
+        where: The annotation that has it, for an error.
+        what: The name of its field.
+    """
+    try:
+        if not isinstance(value, bool) and math.isfinite(number := float(value)):  # type: ignore[arg-type]
+            return number
+    except (TypeError, ValueError, OverflowError):
+        pass
+    if value in (None, ""):
+        raise UserError(f"{where} has no {what}: add it")
+    raise UserError(f"{where} has {str(value)[:40]!r} as {what}, which is not a number: fix it")
 
-    def with_suffix(self, *suffixes: str) -> list[Path]:
-        """Return the files that have one of the lower-case `suffixes`, in any case."""
-        return [path for path in self._all if path.suffix.lower() in suffixes]
 
-    def folders(self, path: Path) -> tuple[str, ...]:
-        """Return the names of the folders between the root and `path`."""
-        return tuple(part for part in path.parts[len(self.root.parts) : -1] if part != "..")
+def to_numbers(values: object, where: str, what: str, count: int | None = None) -> list[float]:
+    """Convert a list of `count` values, or of any number, as `to_number` does."""
+    if not isinstance(values, list) or count not in (None, len(values)):
+        raise UserError(f"{where} needs {count or 'a list of'} numbers as {what}: fix it")
+    return [to_number(value, where, what) for value in values]
 
-    @cached_property
-    def image_stems(self) -> set[str]:
-        """The stems of the images below the root."""
-        return {stem(path) for path in self._all if is_image(path)}
 
-    @cached_property
-    def images(self) -> dict[str, list[Path]]:
-        """The images by stem. If the root has none, those of the image folders beside it."""
-        paths: Iterable[Path] = self._all
-        if not self.image_stems:
-            siblings = sorted(filter(Path.is_dir, (self.root / os.pardir).iterdir()))
-            folders = [f for f in siblings if f.name.lower() in IMAGE_FOLDERS or split_role(f.name)]
-            paths = [path for folder in folders for path in walk(folder)]
-        found: dict[str, list[Path]] = {}
-        for path in filter(is_image, paths):
-            found.setdefault(stem(path), []).append(path)
-        return found
+def is_name(value: object) -> bool:
+    """Return whether a value is a number, or text that is not blank."""
+    return isinstance(value, str | int | float) and bool(str(value).strip())
 
-    def find_image(self, source: Path, name: str | None = None, split: str = "") -> Path:
-        """Find the image that an annotation belongs to.
 
-        Args:
-            source: The annotation file.
-            name: The image's name or path in that file. By default the file's own stem.
-            split: The annotation's split, which decides between images of one name.
+def to_name(value: object, where: str, what: str) -> str:
+    """Convert text or a number to the name of a class or a file, with `to_number`'s arguments."""
+    if not is_name(value):
+        raise UserError(f"{where} has no {what}: add it")
+    is_whole = isinstance(value, float) and value.is_integer()
+    return class_name(f"{value:.0f}" if is_whole else value).strip()
 
-        Raises:
-            UserError: If there is no such image, or more than one.
-        """
-        wanted = PureWindowsPath(class_name(name or source.name))
-        choices = self.images.get(wanted.stem, [])
-        for matches in (
-            lambda path: (
-                PureWindowsPath(class_name(path)).parts[-len(wanted.parts) :] == wanted.parts
-            ),
-            lambda path: split in self.folders(path),
-            lambda path: self._pairing_key(path) == self._pairing_key(source),
-        ):
-            if len(choices) > 1:  # narrow them down, unless that leaves none
-                choices = list(filter(matches, choices)) or choices
-        if len(choices) > 1:
-            raise UserError(f"{source} could mean {choices[0]} or {choices[1]}: rename one of them")
-        if not choices:
-            raise UserError(f"{source} has no image {wanted.stem}: add it, or remove its labels")
-        return choices[0]
 
-    def _pairing_key(self, path: Path) -> list[str]:
-        """Return a key that is equal for `A/images/B/x.jpg` and `A/labels/B/x.txt`."""
-        return [f for f in self.folders(path) if f.lower() not in IMAGE_FOLDERS | LABEL_FOLDERS]
+def to_flag(value: object, where: str, what: str) -> bool:
+    """Convert a flag such as `1`, `true` or nothing, with the arguments of `to_number`."""
+    if (text := str(value).strip().lower()) in ("", "none", "unspecified", "false", "no"):
+        return False
+    return text in ("true", "yes") or bool(to_number(value, where, what))
 
-    def infer_split(self, path: Path) -> str:
-        """Return the nearest folder name that is a split's, also in CVAT's `obj_NAME_data`."""
-        names = (re.sub(r"^obj_(.+)_data$", r"\1", f) for f in reversed(self.folders(path)))
-        return next(filter(split_role, names), UNSPLIT)
 
-    def assign_splits(
-        self, annotations: Iterable[Annotation], lists: Mapping[Path, Path]
-    ) -> dict[str, list[Annotation]]:
-        """Group annotations by split: by their images' folders, or else by lists of images.
+def to_mapping(value: object, where: str, what: str) -> dict[str, Any]:
+    """Check that a JSON value is an object, with the arguments of `to_number`."""
+    if not isinstance(value, dict):
+        raise UserError(f"{where} needs an object as {what}: fix it")
+    return value
 
-        Args:
-            annotations: All annotations. Those in no split are left out with a warning.
-            lists: Maps each file of image names, which is named after its split, to the folder
-                that it covers.
-        """
-        by_path = {Path(annotation.image.name): annotation for annotation in annotations}
-        splits: dict[str, list[Path]] = {}
-        for path in by_path:
-            splits.setdefault(self.infer_split(path), []).append(path)
-        if lists and len(splits) == 1:
-            splits = {}
-            for file, folder in lists.items():
-                names = [line for _, line in read_lines(file, SET_BYTES)]
-                stems = {*map(class_name, names), *map(stem, names)}
-                splits.setdefault(file.stem, []).extend(
-                    path for path in by_path if stem(path) in stems and path.is_relative_to(folder)
-                )
-        elif len(splits) > 1:
-            splits.pop(UNSPLIT, None)
-        used = {path for paths in splits.values() for path in paths}
-        warn_left_out([path for path in by_path if path not in used], "image", "in no split")
-        return {name: [by_path[path] for path in paths] for name, paths in splits.items() if paths}
 
-    def find_unannotated(self, annotations: Iterable[Annotation]) -> list[Path]:
-        """Return the images without an annotation in the folders that have annotated ones."""
-        used = {Path(annotation.image.name) for annotation in annotations}
-        folders = {path.parent for path in used}
-        paths = (path for same in self.images.values() for path in same)
-        return [path for path in paths if path.parent in folders and path not in used]
+def to_mappings(values: object, where: str, what: str) -> list[dict[str, Any]]:
+    """Check that a JSON value is a list of objects, with the arguments of `to_number`."""
+    if not isinstance(values, list) or not all(isinstance(value, dict) for value in values):
+        raise UserError(f"{where} needs a list of objects as {what}: fix it")
+    return values

@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from jaxinc.data.account import ANNOTATION_FILE, Account
 from jaxinc.data.boxed.annotations import Annotation, collect_labels
-from jaxinc.data.boxed.files import FileIndex, read_lines, stem
+from jaxinc.data.boxed.files import read_lines, stem
+from jaxinc.data.index import FileIndex
 from jaxinc.data.records import class_name
 from jaxinc.errors import UserError
-from jaxinc.utils.progress import log
 
 _NOT_CLASSES = {"background", "_background_", "__background__", "__ignore__", "dontcare"}
 
@@ -48,14 +49,16 @@ _PARSERS: dict[str, Callable[[str], list[str]]] = {
 
 def is_label_list(files: FileIndex, path: Path) -> bool:
     """Return whether `path` has the usual name of a class list, and no image has that name."""
-    return path.name.lower() in _PARSERS and stem(path) not in files.images
+    return path.name.lower() in _PARSERS and stem(path) not in files.current_images.by_stem
 
 
-def read_label_lists(files: FileIndex, annotations: Iterable[Annotation]) -> set[str]:
+def read_label_lists(
+    files: FileIndex, annotations: Iterable[Annotation], account: Account
+) -> set[str]:
     """Return the classes in the data set's class lists, without entries such as `background`.
 
     A list that names none of the labels in `annotations` is about something else, and is skipped.
-    So is an unreadable one, with a warning, because the boxes can be read without it.
+    So is an unreadable one, because the boxes can be read without it. `account` takes both.
     """
     labels = collect_labels(annotations) - {""}
     declared: set[str] = set()
@@ -67,9 +70,10 @@ def read_label_lists(files: FileIndex, annotations: Iterable[Annotation]) -> set
             names = {
                 class_name(name).strip() for _, line in read_lines(path) for name in parse(line)
             }
-        except UserError as error:
-            log.warning("left out a list of classes, as %s", error)
+        except UserError:
+            account.leave_out(ANNOTATION_FILE, "of class names, too large or not UTF-8", [path])
             continue
         if not labels or names & labels:
+            account.use(ANNOTATION_FILE, [path])
             declared |= {name for name in names if name.lower() not in _NOT_CLASSES}
     return declared

@@ -1,162 +1,179 @@
 """YOLO: a text file for each image, in fractions of its sides, and a list of the classes."""
 
 import re
-from pathlib import Path, PureWindowsPath
-from typing import Any
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import NamedTuple
 
-from jaxinc.data.boxed.annotations import Annotation, AnnotationSet, RawBox
-from jaxinc.data.boxed.files import (
-    IMAGE_BYTES,
-    SET_BYTES,
-    FileIndex,
-    content,
-    read_head,
-    read_lines,
-    stem,
-)
+from jaxinc.data.account import IMAGE, Account
+from jaxinc.data.boxed.annotations import Annotation, AnnotationSet, RawBox, enclose
+from jaxinc.data.boxed.files import read_head, read_lines, stem, to_numbers
 from jaxinc.data.boxed.kitti import find_kitti_files
-from jaxinc.data.folders import warn_left_out
+from jaxinc.data.boxed.yolo_config import (
+    Configs,
+    count_keypoint_values,
+    read_class_names,
+    read_config_splits,
+    read_configs,
+)
 from jaxinc.data.images import FileImage
-from jaxinc.data.records import class_name, split_role
+from jaxinc.data.index import FileIndex
+from jaxinc.data.names import is_label_folder
+from jaxinc.data.pairing import NothingToReadError, pair_files
+from jaxinc.data.splitting import ImageSplits, assign_splits, read_image_lists
 from jaxinc.errors import UserError
-from jaxinc.utils.config import parse_yaml
+
+_LABEL_LINE = re.compile(rb"(?m)^\W*\d+(\.0*)?([ \t,;]+-?[01]?[.,]\d[-+\deE]*|[ \t]+[01]\b){4}")
 
 
-def read_yolo(files: FileIndex) -> AnnotationSet:
+class _Line(NamedTuple):
+    where: str
+    number: float  # of the class
+    values: list[float]
+
+
+def read_yolo(files: FileIndex, account: Account) -> AnnotationSet:
     """Read the YOLO label files among `files`. Their names are the declared classes."""
-    texts = files.with_suffix(".txt")
-    paths = [path for path in texts if stem(path) in files.images]
-    if not paths or find_kitti_files(files):
+    if not (paths := _find_label_files(files)):
         return AnnotationSet({})
-    configs = _read_configs(files)
-    names = _read_class_names(files, configs)
-    if names is None:
-        label_line = re.compile(rb"\W*\d+( +0?\.\d+){4}\s")
-        if not any(
-            "labels" in files.folders(p) or label_line.match(read_head(p) + b" ") for p in paths
-        ):
-            return AnnotationSet({})  # captions or notes
-        raise UserError(f"{files.root} has YOLO labels without names: add data.yaml or classes.txt")
+    configs = read_configs(files)
+    if not (names := read_class_names(files, configs, account)):
+        raise NothingToReadError(
+            f"{paths[0].parent} has YOLO labels without names: add data.yaml or classes.txt"
+        )
+    images = pair_files(files, paths, account)
+    lines = {path: _read_label_file(path) for path in images}
+    if (keypoints := count_keypoint_values(configs)) is None:
+        _refuse_undeclared_keypoints(line for some in lines.values() for line in some)
     annotations = [
         Annotation(
-            FileImage(files.find_image(path)),
+            FileImage(image),
             str(path),
-            [
-                _parse_box(line.split(), names, f"{path}, line {number},")
-                for number, line in read_lines(path)
-            ],
+            [_parse_box(line, names, keypoints, account) for line in lines[path]],
             relative=True,
         )
-        for path in paths
+        for path, image in images.items()
     ]
-    annotations += [
-        Annotation(FileImage(p), str(p), []) for p in files.find_unannotated(annotations)
-    ]
-    lists = [path for path in texts if split_role(path.stem) and path not in paths]
-    splits = files.assign_splits(annotations, dict.fromkeys(lists, files.root))
-    if len(splits) <= 1:
-        splits = _read_config_splits(files, next(iter(configs.values()), {}), annotations) or splits
-    return AnnotationSet(splits, names.values())
+    labelled = {annotation.image.name for annotation in annotations}
+    declared = _read_declared_splits(files, configs, labelled, account)
+    backgrounds = _find_backgrounds(files, labelled, declared)
+    annotations += (Annotation(FileImage(path), str(path)) for path in backgrounds)
+    return AnnotationSet(assign_splits(files, annotations, account, declared), names.values())
 
 
-def _read_configs(files: FileIndex) -> dict[Path, dict[str, Any]]:
-    """Parse each YAML file that has `names`, as Ultralytics' `data.yaml` does."""
-    paths = files.with_suffix(".yaml", ".yml")
-    parsed = {path: parse_yaml(content(path, IMAGE_BYTES), str(path)) for path in paths}
-    return {
-        path: config
-        for path, config in parsed.items()
-        if isinstance(config, dict) and "names" in config
-    }
+def _find_label_files(files: FileIndex) -> list[Path]:
+    """Return the label files, which captions and notes that are named after images are not."""
+    kitti, stems = set(find_kitti_files(files)), files.current_images.by_stem
+    texts = [path for path in files.with_suffix(".txt") if path not in kitti]
+    heads = {path: read_head(path, 256).strip() for path in texts}
+    certain = {path for path in texts if _LABEL_LINE.search(heads[path])}
+    folders = {files.place(path) for path in certain}
+    if not certain and kitti:
+        return []
+    has_names = bool(files.config or files.with_suffix(".names", ".labels")) or any(
+        path.name.lower() in ("classes.txt", "data.yaml") for path in files.others
+    )
+
+    def is_label_file(path: Path) -> bool:
+        place = files.place(path)
+        if stem(path) not in stems:
+            return path in certain or (place in folders and not heads[path])
+        if place in folders or any(part.lower() == "labels" for part in place.parts):
+            return True
+        if certain:  # a folder of empty files, or of broken ones
+            return not heads[path] or any(map(is_label_folder, place.parts))
+        return has_names
+
+    return list(filter(is_label_file, texts))
 
 
-def _read_config_splits(
-    files: FileIndex, config: dict[str, Any], annotations: list[Annotation]
-) -> dict[str, list[Annotation]]:
-    """Read the splits of a `data.yaml`, for folders and lists that are not named after them.
+def _read_label_file(path: Path) -> list[_Line]:
+    lines = []
+    for number, text in read_lines(path):
+        where = f"{path}, line {number},"
+        if len(fields := text.split()) < 5:
+            raise UserError(f"{where} is not `class x y width height`: fix it")
+        first, *values = to_numbers(fields, where, "part of `class x y width height`")
+        lines.append(_Line(where, first, values))
+    return lines
 
-    Its paths are often another machine's, so only their ends are compared with those found here.
-    """
-    by_folder: dict[Path, list[Annotation]] = {}
-    for annotation in annotations:
-        for folder in Path(annotation.image.name).relative_to(files.root).parents:
-            by_folder.setdefault(folder, []).append(annotation)
-    known_paths = [
-        *by_folder,
-        *(path.relative_to(files.root) for path in files.with_suffix(".txt")),
-    ]
 
-    def find_annotations(entry: str) -> list[Annotation]:
-        parts = PureWindowsPath(entry.strip()).parts
-        ends = (Path(*parts[index:]) for index in range(len(parts)))
-        place = next((end for end in ends if end in known_paths), None)
-        if place is None or place in by_folder:
-            return by_folder[place] if place else []
-        listed = {
-            PureWindowsPath(line).parts[-2:]
-            for _, line in read_lines(files.root / place, SET_BYTES)
-        }
-        tails = ((annotation, Path(annotation.image.name).parts[-2:]) for annotation in annotations)
-        return [annotation for annotation, tail in tails if tail in listed or tail[1:] in listed]
+def _has_visibility_flags(values: list[float]) -> bool:
+    """Return whether a box is followed by key points as x, y and a visibility of 0, 1 or 2."""
+    flags = set(values[6::3])
+    is_no_polygon = 2 in flags or len(values) % 2 == 1
+    return len(values) % 3 == 1 and bool(flags) and flags <= {0, 1, 2} and is_no_polygon
 
-    splits = {}
-    for name in "train", "val", "test":
-        entries = config.get(name) or []
-        entries = entries if isinstance(entries, list) else [entries]
-        splits[name] = [
-            annotation
-            for entry in entries
-            if isinstance(entry, str)
-            for annotation in find_annotations(entry)
+
+def _refuse_undeclared_keypoints(lines: Iterable[_Line]) -> None:
+    """Refuse polygons that mostly make more sense as a box with key points in it."""
+
+    def looks_like_pose(values: list[float]) -> bool:
+        x, y, width, height = values[:4]
+        inside = [
+            abs(px - x) <= 0.51 * width and abs(py - y) <= 0.51 * height
+            for px, py in zip(values[2::2], values[3::2], strict=True)
+            if px or py  # a hidden key point is 0 0
         ]
-    if not (splits["train"] and splits["val"]) or splits["train"] == splits["val"]:
-        return {}  # one folder given for both has no splits: scoring on it would be a leak
-    used = {annotation.image.name for split in splits.values() for annotation in split}
-    unused = [
-        Path(annotation.image.name)
-        for annotation in annotations
-        if annotation.image.name not in used
-    ]
-    warn_left_out(unused, "image", "in no split")
-    return {name: split for name, split in splits.items() if split}
+        fits = all(abs(c - 0.5) + side / 2 <= 0.51 for c, side in ((x, width), (y, height)))
+        return fits and len(inside) > 1 and not inside[0] and all(inside[1:])
+
+    long = [line for line in lines if len(line.values) > 5 and len(line.values) % 2 == 0]
+    long = [line for line in long if not _has_visibility_flags(line.values)]
+    poses = [line for line in long if looks_like_pose(line.values)]
+    if 2 * len(poses) > len(long):
+        raise UserError(
+            f"{poses[0].where} seems to be a box with key points, not a polygon: "
+            "add kpt_shape to data.yaml"
+        )
 
 
-def _read_class_names(
-    files: FileIndex, configs: dict[Path, dict[str, Any]]
-) -> dict[str, str] | None:
-    """Map each class number, as text, to its name. Return None if no file lists the names."""
-    listed: dict[Path, Any] = {path: config["names"] for path, config in configs.items()}
-    for path in files.with_suffix(".names", ".labels", ".txt"):
-        if path.suffix.lower() != ".txt" or path.name == "classes.txt":
-            listed[path] = [line for _, line in read_lines(path)]
-    tables: dict[Path, dict[str, str]] = {}
-    for path, names in listed.items():
-        if isinstance(names, list | dict):
-            table = names if isinstance(names, dict) else dict(enumerate(names))
-            if not all(isinstance(name, str) for name in table.values()):
-                raise UserError(f"{path} has a name that is not text: put it in quotes")
-            tables[path] = {str(number): class_name(name).strip() for number, name in table.items()}
-    first = next(iter(tables), None)
-    for path, table in tables.items():
-        if first and table != tables[first]:
-            raise UserError(f"{first} and {path} name the classes differently: remove one")
-    return tables[first] if first else None
-
-
-def _parse_box(fields: list[str], names: dict[str, str], where: str) -> RawBox:
-    try:
-        number, *values = map(float, fields)
-        if len(values) == 4:
-            x, y, width, height = values
-            box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-        elif len(values) > 4 and len(values) % 2 == 0:  # a polygon
-            box = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
-        else:
-            raise ValueError
-    except ValueError:
-        raise UserError(f"{where} is not `class x y width height`: fix it") from None
+def _parse_box(
+    line: _Line, names: dict[str, str], keypoints: int | None, account: Account
+) -> RawBox:
+    where, number, values = line
+    extra = len(values) - 4 - (keypoints or 0)
+    if extra == 1:
+        if not (0 <= values[-1] <= 1 or (values[-1] > 0 and values[-1].is_integer())):
+            raise UserError(f"{where} has a last field that is no score or track number: remove it")
+        account.note("line", "with a last field that is not used", [where.rstrip(",")])
+    elif keypoints is not None and extra != 0 and len(values) != 4:
+        raise UserError(f"{where} does not have the {keypoints} values of kpt_shape: fix either")
+    if keypoints is not None or len(values) <= 5 or _has_visibility_flags(values):
+        x, y, width, height = values = values[:4]
+        box: tuple[float, ...] = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    else:
+        box = enclose(values, where)
     if max(values) > 1.5:
         raise UserError(f"{where} seems to be in pixels: give fractions of the image's sides")
     if (key := f"{number:g}") not in names:
         raise UserError(f"{where} has class {key}, which has no name: add it to the names")
     return RawBox(names[key], box)
+
+
+def _read_declared_splits(
+    files: FileIndex, configs: Configs, labelled: set[str], account: Account
+) -> ImageSplits:
+    """Return the splits of `data.yaml`, or else of the lists of images, that have label files."""
+    declared = read_config_splits(files, configs, account) if configs else {}
+    if len(declared) < 2 and not files.config:
+        images = (path for path in files.images if not files.place(path).is_backup)
+        declared = max(declared, read_image_lists(files, images, account), key=len)
+    unlabelled = [name for name, images in declared.items() if images.isdisjoint(labelled)]
+    for name in unlabelled:
+        account.leave_out(IMAGE, "in a split without labels", sorted(declared.pop(name)))
+    return declared
+
+
+def _find_backgrounds(
+    files: FileIndex, labelled: Collection[str], declared: ImageSplits
+) -> list[Path]:
+    """Return the unlabelled images that are in a declared split, or beside labelled ones."""
+    folders = {files.place(image) for image in labelled}
+    listed = set().union(*declared.values())
+    return [
+        path
+        for named in files.current_images.by_stem.values()
+        for path, place in named.images
+        if str(path) not in labelled and (place in folders or str(path) in listed)
+    ]
