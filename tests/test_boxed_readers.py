@@ -129,15 +129,26 @@ YOLO = {"a.txt": "0 .5 .5 .2 .2", "classes.txt": "red"}
     ("files", "message"),
     [
         ({"a.xml": "<annotation><object>"}, "a.xml is not XML"),
-        ({"a.xml": voc_xml(ONE), "b.xml": voc_xml(ONE)}, "b.xml has no image"),
+        (
+            dict.fromkeys(["a.xml", "b.xml", "c.xml"], voc_xml(ONE)),
+            "b.xml has no image b, and 2 of 3",
+        ),
         ({"a.xml": voc_xml(ONE), "a.jpg": BLANK}, "could mean"),
-        ({"a.xml": voc_xml(ONE | {"boxes": [[9, 9, 900, 900]]}, (960, 960))}, "is for 960 × 960"),
+        ({"a.xml": voc_xml(ONE | {"boxes": [[9, 9, 900, 900]]}, (990, 900))}, "is for 990 × 900"),
         ({"x.json": coco(["../../etc/b.png"], [ONE])}, "has no image b"),
-        ({"x.json": coco(["a.png"], [ONE]) | {"categories": []}}, "not COCO JSON"),
+        ({"x.json": coco(["a.png"], [ONE]) | {"categories": []}}, "has the category_id 7"),
         (YOLO | {"a.txt": "3 .5 .5 .2 .2"}, "line 1, has class 3"),
         (YOLO | {"a.txt": "0 50 50 20 20"}, "in pixels"),
-        (YOLO | {"a.txt": "0 .5 .5 .2 nan"}, "not made of numbers"),
-        (YOLO | {"a.txt": "0 .5 .5 .2 .2 .9"}, "is not `class x y"),
+        (YOLO | {"a.txt": "0 .5 .5 .2 nan"}, "line 1, has 'nan'"),
+        (YOLO | {"a.txt": "0 .5 .5 .2"}, "is not `class x y"),
+        (YOLO | {"a.txt": "0 .5 .5 .2 .2 -1.2"}, "no score or track number"),
+        (YOLO | {"a.txt": "0 .7 .7 .4 .4 .6 .6 .8 .8"}, "add kpt_shape"),
+        (
+            YOLO | {"a.txt": "0 .5 .5 .2 .2 .5 .5", "d.yaml": "names: [red]\nkpt_shape: [2, 2]"},
+            "4 values",
+        ),
+        (YOLO | {"labels/a.txt": "0 .5 .5 .4 .4"}, "a.txt and .*labels/a.txt both label"),
+        ({"x.json": coco(["a.png"], [ONE | {"boxes": [[0.1, 0.1, 0.5, 0.5]]}])}, "fractions"),
         (YOLO | {"data.yaml": "names: [blue]"}, "name the classes differently"),
         (YOLO | {"a.xml": voc_xml(ONE | {"labels": ["blue"]})}, "voc and yolo annotations"),
         ({"labels/a.txt": "0 .5 .5 .2 .2"}, "without names"),
@@ -198,7 +209,7 @@ def test_an_unrelated_or_unreadable_list_declares_nothing(tmp_path, caplog):
         write(tmp_path / name, content)
     (tmp_path / "classes.txt").write_text("red\ncafé", "cp1252")
     assert open_dataset(tmp_path).classes == ("red",)
-    assert "classes.txt is not UTF-8" in caplog.text
+    assert f"not UTF-8: {tmp_path / 'classes.txt'}" in caplog.text
 
 
 def test_the_classes_of_arrays_are_the_labels_that_occur():

@@ -55,6 +55,14 @@ class ToyBoxes(tfds.core.GeneratorBasedBuilder):
         yield 0, {"image": np.zeros((8, 16, 3), np.uint8), "objects": objects}
 
 
+def mock(monkeypatch, name, record):
+    """Give a real builder of TFDS one record in place of its downloads."""
+    builder = tfds.builder_cls(name)
+    monkeypatch.setattr(builder, "_split_generators", lambda *_: {"train": iter([(0, record)])})
+    monkeypatch.setattr(builder, "url_infos", {})
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+
+
 @pytest.fixture(autouse=True)
 def data_dir(tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
@@ -72,6 +80,28 @@ def test_boxes_are_read_in_pixels_and_a_split_that_withholds_them_is_passed_over
     dataset = open_dataset("tfds:toy_boxes")
     (boxed,) = dataset.select(None, "test", "train")
     assert boxed.boxes.tolist() == [[8, 2, 16, 6]] * 3 and boxed.objects == NAMES[1:]
+
+
+def test_kitti_has_its_classes_under_type_and_counts_from_the_bottom(monkeypatch):
+    box = tfds.features.BBox(ymin=0.5, xmin=0.25, ymax=0.875, xmax=0.5)
+    car = {"type": "Van", "bbox": box, "occluded": 1, "truncated": 0, "alpha": 0, "rotation_y": 0}
+    car |= {"dimensions": [1, 1, 1], "location": [1, 1, 1]}
+    image = np.zeros((8, 16, 3), np.uint8)
+    mock(monkeypatch, "kitti", {"image": image, "image/file_name": "0.png", "objects": [car]})
+    (boxed,) = open_dataset("tfds:kitti").select(None, "train")
+    assert boxed.objects == ["Van"] and boxed.boxes.tolist() == [[4, 1, 8, 4]]
+
+
+def test_stanford_dogs_has_boxes_without_classes_and_is_read_as_labels(monkeypatch):
+    record = {"image": np.zeros((8, 8, 3), np.uint8), "image/filename": "0.jpg", "label": 7}
+    mock(
+        monkeypatch,
+        "stanford_dogs",
+        record | {"objects": [{"bbox": tfds.features.BBox(0, 0, 1, 1)}]},
+    )
+    dataset = open_dataset("tfds:stanford_dogs")
+    assert [example.label for example in dataset.select(None, "train")] == ["7"]
+    assert dataset.account.to_json()["images"] == 1
 
 
 def test_the_classes_are_the_label_names_and_need_no_record(monkeypatch):

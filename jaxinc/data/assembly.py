@@ -1,18 +1,18 @@
 """Turn what a format's reader found into a data set, and account for every file that it left."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping
 
 from jaxinc.data.account import ANNOTATION_FILE, IMAGE, Account
 from jaxinc.data.boxed.annotations import Annotation, AnnotationSet, collect_labels, resolve_all
 from jaxinc.data.index import FileIndex
+from jaxinc.data.names import find_lookalikes
 from jaxinc.data.records import BoxedDataset, BoxedImage, Dataset, Example, LazySplits
 from jaxinc.data.splitting import join_splits
 from jaxinc.errors import UserError
 
 _ANNOTATION_SUFFIXES = {
     *(".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".txt", ".xml", ".yaml", ".yml"),
-    *(".xlsx", ".xls", ".ods", ".parquet", ".mat"),
+    *(".names", ".labels", ".pbtxt", ".xlsx", ".xls", ".ods", ".parquet", ".mat"),
 }
 _BACKUP = "in a backup or among a tool's outputs"
 
@@ -67,7 +67,7 @@ def _account_for_the_rest(files: FileIndex, format: str, account: Account) -> No
     for path in files.others:
         if path in account:
             continue
-        if path.suffix.lower() not in _ANNOTATION_SUFFIXES:
+        if _ANNOTATION_SUFFIXES.isdisjoint(map(str.lower, path.suffixes)):
             if files.place(path).parts:
                 account.leave_out("file", "of other types", [path])
         elif path in files.copies:
@@ -102,10 +102,7 @@ def _unify_names(found: AnnotationSet, account: Account) -> AnnotationSet:
     account.note(
         "class", "spelled with different spaces, and read as one", dict.fromkeys(renames.values())
     )
-    alike: dict[str, list[str]] = {}
-    for name in spellings:
-        alike.setdefault(unicodedata.normalize("NFKC", name).casefold(), []).append(name)
-    twins = (" and ".join(group) for group in alike.values() if len(group) > 1)
+    twins = map(" and ".join, find_lookalikes(spellings))
     account.note("name", "spelled in several ways, each of which is a class", twins)
     if not renames:
         return found

@@ -6,12 +6,11 @@ from jaxinc.data.account import IMAGE, Account
 from jaxinc.data.boxed.annotations import Annotation, AnnotationSet, AnnotationSplits
 from jaxinc.data.images import FileImage
 from jaxinc.data.index import FileIndex
-from jaxinc.data.names import is_split_name, name_splits, split_role
+from jaxinc.data.names import IMAGE_FOLDERS, is_split_name, name_splits, split_role
 from jaxinc.data.records import UNSPLIT, class_name
 from jaxinc.data.splitting import assign_splits, read_image_lists
 from jaxinc.errors import UserError
 
-_IMAGE_FOLDERS = {"images", "jpegimages", "image_2"}  # as detection data sets name them
 _ALSO_CLASSES = {"train", "valid"}  # a vehicle, and the opposite of `invalid`
 
 type _Tree = dict[str, list[Path]]  # a folder's subfolders, each with all the images below it
@@ -55,10 +54,10 @@ def _is_nested(folder: Path, images: list[Path]) -> bool:
     return 2 * sum(map(len, _group_by_subfolder(folder, images).values())) > len(images)
 
 
-def _read_classes(folder: Path, images: list[Path]) -> list[Annotation]:
+def _read_classes(folder: Path, images: list[Path], is_split: bool = False) -> list[Annotation]:
     classes = _group_by_subfolder(folder, images)
     for name, paths in classes.items():
-        if name.lower() in _IMAGE_FOLDERS:
+        if name.lower() in IMAGE_FOLDERS:
             raise UserError(
                 f"{folder / name} is not named after a class: pass it as DATA if it holds "
                 "class folders, or add its labels, such as a CSV, VOC, COCO or YOLO file"
@@ -68,7 +67,8 @@ def _read_classes(folder: Path, images: list[Path]) -> list[Annotation]:
             raise UserError(
                 f"{folder / name} holds splits: pass it as DATA, or arrange SPLIT/CLASS/image"
             )
-        if is_split_name(name) and name.lower() not in _ALSO_CLASSES:
+        is_among_classes = is_split and len(classes) > 1 and not _is_nested(folder / name, paths)
+        if is_split_name(name) and name.lower() not in _ALSO_CLASSES and not is_among_classes:
             raise UserError(
                 f"{folder / name} is named like a split but lies where a class does: "
                 "arrange SPLIT/CLASS/image, add a CSV file of labels, or rename it"
@@ -84,14 +84,14 @@ def _read_split(folder: Path, images: list[Path]) -> list[Annotation]:
     """Read a split's classes, within any wrapper such as the inner `seg_train/seg_train`."""
     while len(tree := _group_by_subfolder(folder, images)) == 1:
         ((name, paths),) = tree.items()
-        is_wrapper = name == folder.name or is_split_name(name) or name.lower() in _IMAGE_FOLDERS
+        is_wrapper = name == folder.name or is_split_name(name) or name.lower() in IMAGE_FOLDERS
         if is_wrapper and _is_nested(folder / name, paths):
             folder, images = folder / name, paths
         elif name == folder.name and name.lower() not in _ALSO_CLASSES:
             return []  # unlabelled, as in `test/test`
         else:
             break
-    return _read_classes(folder, images)
+    return _read_classes(folder, images, is_split=True)
 
 
 def _read_splits(root: Path, images: list[Path]) -> AnnotationSplits:

@@ -49,7 +49,7 @@ def read_crib(root: Path) -> Dataset:
     splits, account = _read_splits(root), Account()
     frames = {example.image.name for examples in splits.values() for example in examples}
     paths = list(walk(root))
-    account.leave_out(IMAGE, "in no clip", filter(is_image, paths))
+    account.leave_out(IMAGE, "in no clip", (path for path in paths if is_image(path)))
     account.use(IMAGE, frames)
     clips = {Path(frame).parent for frame in frames}
     account.leave_out(ANNOTATION_FILE, "in no clip", (path for path in paths if path.name == BOXES))

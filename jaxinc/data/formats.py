@@ -27,8 +27,9 @@ from jaxinc.data.boxed.yolo_config import find_root
 from jaxinc.data.class_folders import read_class_folders
 from jaxinc.data.crib import is_crib, read_crib
 from jaxinc.data.drawings import leave_out_drawings
-from jaxinc.data.folders import walk
+from jaxinc.data.folders import is_image, walk
 from jaxinc.data.index import FileIndex
+from jaxinc.data.names import IMAGE_FOLDERS, is_split_name
 from jaxinc.data.pairing import NothingToReadError
 from jaxinc.data.records import BoxedDataset, Dataset
 from jaxinc.errors import UserError
@@ -98,12 +99,22 @@ def _read_folder(
     if format in (None, "crib") and is_crib(root):
         return read_crib(root)
     drawings = Account()
-    files = FileIndex(root, leave_out_drawings(list(walk(root)), drawings), config)
+    files = FileIndex(root, leave_out_drawings(_list_files(root), drawings), config)
     reading = _detect(files) if format is None else _read_as(format, files)
     if not reading:
         raise UserError(f"{root} has no {format} annotations: check --format, or leave it out")
     reading.account.add(drawings)
     return assemble(files, *reading)
+
+
+def _list_files(root: Path) -> list[Path]:
+    """List a folder's files and, if they are only annotations, the images in folders beside it."""
+    paths = list(walk(root))
+    if paths and not any(map(is_image, paths)):
+        for folder in sorted(filter(Path.is_dir, (root / os.pardir).iterdir())):
+            if folder.name.lower() in IMAGE_FOLDERS or is_split_name(folder.name):
+                paths += (path for path in walk(folder) if is_image(path))
+    return paths
 
 
 def _read_as(format: str, files: FileIndex) -> _Reading | None:
@@ -123,7 +134,7 @@ def _detect(files: FileIndex) -> _Reading:
         except NothingToReadError as error:
             problems[format] = error
         except UserError as error:
-            if format not in _TABLES or not readings:
+            if format not in _TABLES:
                 raise
             problems[format] = error  # a table beside another format is only a listing of it
     if not readings or not readings[0].has_boxes:
@@ -172,22 +183,37 @@ def _weigh_class_folders(
                 f"{files.root} has annotations of an unknown kind: export them as VOC, COCO or "
                 "YOLO, or pass --format folders if the folders are classes"
             )
-        if problems and not are_classes:
-            raise UserError(f"{next(iter(problems.values()))}, or pass --format folders")
+        for problem in problems.values():
+            if not (are_classes and isinstance(problem, NothingToReadError)):
+                raise UserError(f"{problem}, or pass --format folders if the folders are classes")
         return [folders]
 
-    listed = readings[0].found
-    pairs = {(a.label, classes.get(a.image.name)) for a in listed.annotations}
-    agrees = all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
-    adds_splits = len(listed.splits) > len(folders.found.splits)
-    if agrees and not adds_splits and all(name is not None for _, name in pairs):
+    if are_classes and _prefers_folders(readings[0], folders, classes):
         return [folders, *readings]
-    if are_classes and 2 * len(listed.annotations) < len(classes):
-        raise UserError(
-            f"{listed.annotations[0].source} labels a few images, and the folders label them "
-            f"otherwise: pass --format {readings[0].format} or --format folders"
-        )
     return readings
+
+
+def _prefers_folders(listed: _Reading, folders: _Reading, classes: dict[str, str]) -> bool:
+    """Decide between a file of labels and class folders, which give each image its `classes`."""
+    annotations = listed.found.annotations
+    pairs = {(a.label, classes[a.image.name]) for a in annotations if a.image.name in classes}
+    labels, names = {label for label, _ in pairs}, {name for _, name in pairs}
+    agrees, is_partial = (
+        len(labels) == len(names) == len(pairs),
+        2 * len(annotations) < len(classes),
+    )
+    adds_nothing = len(listed.found.splits) <= len(folders.found.splits) and all(
+        annotation.image.name in classes for annotation in annotations
+    )
+    if listed.found.is_guess or (agrees and (adds_nothing or is_partial)):
+        return True
+    # Folders that have nothing to do with the labels, such as one for each day, are no classes.
+    if not agrees and (is_partial or len(names) == len(pairs) or not labels.isdisjoint(names)):
+        raise UserError(
+            f"{annotations[0].source} and the folders give the images different classes: "
+            f"pass --format {listed.format} or --format folders"
+        )
+    return False
 
 
 def _count_labels(reading: _Reading, with_ignored: bool) -> dict[str, Counter[str]]:

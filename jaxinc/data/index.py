@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from jaxinc.data.folders import is_image, walk
+from jaxinc.data.folders import is_image
 from jaxinc.data.names import (
     is_copy,
     is_image_folder,
-    is_split_name,
     name_splits,
+    names_predictions,
     split_role,
     strip_content_words,
 )
@@ -24,7 +24,9 @@ from jaxinc.data.records import class_name
 
 type Parts = tuple[str, ...]
 
-_DOCUMENT = re.compile(r"(?i)(readme|licen[cs]e|copying|citation|source\.txt$)|.*\.(md|pdf)$")
+_DOCUMENT = re.compile(
+    r"(?i)readme.*|(licen[cs]e|copying|citation)(\.txt)?|source\.txt|.*\.(md|pdf)"
+)
 _ULTRALYTICS_RUNS = {"detect", "segment", "pose", "obb", "train", "val"}  # as in runs/detect
 
 
@@ -156,26 +158,22 @@ class FileIndex:
 
     Args:
         root: The folder.
-        paths: The files below it, from `walk`, without any that are never data.
+        paths: Its files, in the order of `walk`.
         config: The `data.yaml` that was passed as the data set, if one was.
 
     Attributes:
-        images: All the images. If the folder has none, those of the image folders beside it.
+        images: The images.
         others: The files that are not images, nor documents such as a README.
     """
 
     def __init__(self, root: Path, paths: list[Path], config: Path | None = None) -> None:
         self.root, self.config = root, config
         self.images = list(filter(is_image, paths))
-        if paths and not self.images:
-            beside = sorted(filter(Path.is_dir, (root / os.pardir).iterdir()))
-            folders = [f for f in beside if is_image_folder(f.name) or is_split_name(f.name)]
-            self.images = [path for folder in folders for path in walk(folder) if is_image(path)]
         stems = {path.stem for path in self.images}
         self.others = [
             path
             for path in paths
-            if not is_image(path) and (path.stem in stems or not _DOCUMENT.match(path.name))
+            if not is_image(path) and (path.stem in stems or not _DOCUMENT.fullmatch(path.name))
         ]
         self._places = self._describe_folders()
 
@@ -194,7 +192,7 @@ class FileIndex:
                 if folder in image_folders:
                     with_images.setdefault(parts[:level], set()).add(name)
 
-        places = {(): Place()}
+        places: dict[Parts, Place] = {(): Place()}
         for parent in sorted(children, key=len):
             above, names = places[parent], children[parent]
             splits = name_splits(names) | name_splits(with_images.get(parent, ()))
@@ -212,6 +210,7 @@ class FileIndex:
                     above.is_backup
                     or is_copy(name, names)
                     or (len(names) > 1 and name.lower() in ("backup", "backups", "bak"))
+                    or (len(names) > 1 and names_predictions(name))
                     or (parent[-1:] == ("runs",) and name in _ULTRALYTICS_RUNS),
                 )
         return {folder: places[parts] for folder, parts in folders.items()}

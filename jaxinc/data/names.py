@@ -1,7 +1,10 @@
 """What the names of folders and files tell: a split, a kind of content, or a backup."""
 
 import re
-from collections.abc import Collection, Container
+import unicodedata
+from collections.abc import Collection, Container, Iterable
+
+IMAGE_FOLDERS = {"images", "jpegimages", "image_2"}  # as detection data sets name them
 
 _ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -87,6 +90,19 @@ def name_splits(folders: Collection[str], lenient: bool = True) -> dict[str, str
         if is_split_name(name)
         or (role not in plain_roles and (only_splits or len(roles_by_rest[_other_words(name)]) > 1))
     }
+
+
+def find_lookalikes(classes: Iterable[str]) -> list[list[str]]:
+    """Group the class names that differ only in case, width or a final period, as typos do.
+
+    Names of one letter are left alone, since `a` and `A` are different letters to recognise.
+    """
+    groups: dict[str, list[str]] = {}
+    for name in sorted(set(classes)):
+        if len(name) > 1:
+            key = unicodedata.normalize("NFKC", name).casefold().rstrip(".\0")
+            groups.setdefault(key, []).append(name)
+    return [group for group in groups.values() if len(group) > 1]
 
 
 def is_image_folder(name: str) -> bool:

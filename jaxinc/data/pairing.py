@@ -10,7 +10,6 @@ from jaxinc.data.index import Candidates, FileIndex, ImageIndex, Place, ends, sp
 from jaxinc.data.names import (
     is_label_folder,
     is_split_name,
-    names_predictions,
     split_role,
     strip_content_words,
 )
@@ -129,8 +128,7 @@ def pair_files(files: FileIndex, paths: Sequence[Path], account: Account) -> dic
     rivals = {
         files.place(path)
         for path, choices in distant.items()
-        if (choices and choices.images[0][0] in owners)
-        or (owners and any(map(names_predictions, files.place(path).parts)))
+        if choices and choices.images[0][0] in owners
     } - with_mirror
     mirrored_images = set(owners)
     for path, choices in distant.items():

@@ -195,7 +195,8 @@ class Splits[Record: (Example, BoxedImage)]:
 
     def find(self, *roles: str) -> str | None:
         """Return the name of a non-empty split for the first of `roles` that has one, or None."""
-        named = (name for role in roles for name in self.splits if split_role(name) == role)
+        names = sorted(self.splits, key=lambda name: not is_split_name(name))  # `train` first
+        named = (name for role in roles for name in names if split_role(name) == role)
         return next((name for name in named if self.splits[name]), None)
 
     def select(self, split: str | None, *roles: str) -> Sequence[Record]:

@@ -90,7 +90,8 @@ def read_image_list(
 
 def read_image_lists(files: FileIndex, images: Iterable[Path], account: Account) -> ImageSplits:
     """Read the lists of `images` that are named after splits, such as `train.txt`."""
-    paths = [path for path in files.with_suffix(".txt") if _is_image_list(files, path)]
+    texts = (path for path in files.with_suffix(".txt") if path not in account)  # not label files
+    paths = [path for path in texts if _is_image_list(files, path)]
     names = name_split_files(files, {path: path.stem for path in paths if read_head(path).strip()})
     if not names:
         return {}
@@ -98,28 +99,27 @@ def read_image_lists(files: FileIndex, images: Iterable[Path], account: Account)
     lists = {
         path: read_image_list(files, index, path, name, account) for path, name in names.items()
     }
-    trained = {
-        image for path in lists if split_role(names[path]) == "train" for image in lists[path]
-    }
     splits: ImageSplits = {}
     for path, listed in lists.items():
-        if split_role(names[path]) == "test" and _means_other_images(files, listed, trained):
+        if listed and split_role(names[path]) == "test" and _means_other_images(files, path, lists):
             account.leave_out(ANNOTATION_FILE, "listing test images that have no labels", [path])
         elif listed:
             splits.setdefault(names[path], set()).update(listed)
     return splits
 
 
-def _means_other_images(files: FileIndex, listed: set[str], trained: set[str]) -> bool:
+def _means_other_images(files: FileIndex, path: Path, lists: Mapping[Path, set[str]]) -> bool:
     """Return whether a test list has found the training images that its own are numbered like.
 
     KITTI numbers `training/` and `testing/` from 0, and has labels only for the first.
     """
-    if not listed or any(files.place(image).role != "train" for image in listed):
+    listed, roles = lists[path], {files.place(image).role for image in lists[path]}
+    if roles != {"train"} and (roles != {None} or path.parent.name.lower() != "imagesets"):
         return False
-    if trained:
-        return 2 * len(listed & trained) > min(len(listed), len(trained))
-    return any(files.place(image).role == "test" for image in files.images)
+    has_test_images = any(files.place(image).role == "test" for image in files.images)
+    rivals = ("train", "validation") if has_test_images else ("train",)
+    others = {image for one in lists if split_role(one.stem) in rivals for image in lists[one]}
+    return 2 * len(listed & others) > min(len(listed), len(others)) if others else has_test_images
 
 
 def assign_splits(
@@ -162,7 +162,7 @@ def add_undeclared(
     splits = {name: split for name, split in declared.items() if split}
     placed = {annotation.image.name for split in splits.values() for annotation in split}
     taken = {*map(split_role, splits), *(files.place(image).role for image in placed)}
-    remaining = []
+    remaining: list[Annotation] = []
     for annotation in annotations:
         if annotation.image.name not in placed:
             place = files.place(annotation.image.name)

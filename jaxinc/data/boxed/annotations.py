@@ -47,6 +47,7 @@ class AnnotationSet(NamedTuple):
     splits: AnnotationSplits  # empty if the files are not in this format
     declared: Collection[str] = ()  # the classes that the files list, with or without boxes
     parts: Mapping[str, list[Annotation]] = {}  # named groups of images, other than the splits
+    is_guess: bool = False  # whether nothing in the files says that these are the classes
 
     @property
     def annotations(self) -> list[Annotation]:

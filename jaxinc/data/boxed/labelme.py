@@ -22,7 +22,7 @@ from jaxinc.data.boxed.files import (
 from jaxinc.data.boxed.label_lists import read_label_lists
 from jaxinc.data.images import FileImage
 from jaxinc.data.index import FileIndex
-from jaxinc.data.pairing import pair_files
+from jaxinc.data.pairing import NothingToReadError, pair_files
 from jaxinc.data.splitting import assign_splits
 from jaxinc.errors import UserError
 
@@ -37,8 +37,13 @@ def read_labelme(files: FileIndex, account: Account) -> AnnotationSet:
         _read_annotation(path, image, account)
         for path, image in pair_files(files, paths, account).items()
     ]
-    if not any(annotation.rows for annotation in annotations):
+    if not annotations:
         return AnnotationSet({})
+    if not any(annotation.rows for annotation in annotations):
+        raise NothingToReadError(
+            f"{annotations[0].source} and all other LabelMe files have no shape with a box: "
+            "draw some, or pass --format folders if the folders are classes"
+        )
     splits = assign_splits(files, annotations, account)
     return AnnotationSet(splits, read_label_lists(files, annotations, account))
 

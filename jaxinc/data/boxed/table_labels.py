@@ -1,17 +1,18 @@
 """Labels in CSV and JSON Lines files: a class for each image, or its boxes."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from jaxinc.data.account import ANNOTATION_FILE, Account
 from jaxinc.data.boxed.annotations import AnnotationSet, RawBox
 from jaxinc.data.boxed.entries import PREDICTIONS, Entry, gather
-from jaxinc.data.boxed.files import is_name, to_name, to_number
+from jaxinc.data.boxed.files import is_name, read_head, to_name, to_number
 from jaxinc.data.boxed.table_boxes import find_box_columns, gives_fractions, gives_sizes, read_boxes
 from jaxinc.data.boxed.tables import SUFFIXES, Table, read_table
 from jaxinc.data.index import FileIndex
-from jaxinc.data.names import is_split_name, names_predictions
+from jaxinc.data.names import find_lookalikes, is_split_name, names_predictions, split_role
 from jaxinc.data.pairing import NothingToReadError
 from jaxinc.errors import UserError
 from jaxinc.utils.text import list_names
@@ -40,25 +41,67 @@ def read_tables(kind: str, files: FileIndex, account: Account) -> AnnotationSet:
     Raises:
         NothingToReadError: If tables list the images, but none has a column that is clearly labels.
     """
-    tables = []
-    for path in files.with_suffix(*SUFFIXES[kind]):
+    tables, paths = [], files.with_suffix(*SUFFIXES[kind])
+    for path in paths:
         table = None if names_predictions(path.stem) else read_table(files, path)
         if names_predictions(path.stem) or (table and _has_scores(table)):
             account.leave_out(ANNOTATION_FILE, PREDICTIONS, [path])
         elif table:
             tables.append(table)
     entries = [entry for table in tables for entry in _read_boxed(table, account)]
+    is_guess = not entries and not any(map(_names_its_classes, tables))
     if not entries:
-        entries = [entry for table in tables for entry in _read_labelled(table, account)]
-    if tables and not entries:
-        table = max(tables, key=lambda table: len(table.titles))
+        labelled = tables if is_guess else filter(_names_its_classes, tables)
+        entries = [entry for table in labelled for entry in _read_labelled(table, account)]
+    if not entries and kind == "csv":
+        _refuse_boxes_without_images(path for path in paths if path not in account)
+    labelled_files = {entry.file for entry in entries}
+    _require_training_labels(files, tables, labelled_files)
+    _refuse_lookalikes(entries)
+    without_labels = {table.path for table in tables} - labelled_files
+    account.leave_out(ANNOTATION_FILE, "listing images without labels", sorted(without_labels))
+    return gather(files, entries, account)._replace(is_guess=is_guess)
+
+
+def _refuse_boxes_without_images(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if re.match(rb"(?i)[^\n]*x_?min", read_head(path)):
+            raise UserError(f"{path} is a CSV file of boxes that names no image: add their names")
+
+
+def _require_training_labels(files: FileIndex, tables: list[Table], labelled: set[Path]) -> None:
+    """Refuse tables of which none has labels, or only those of the splits to score on."""
+
+    def is_for_scoring(path: Path) -> bool:
+        return (split_role(path.stem) or files.place(path).role) in ("validation", "test")
+
+    needed = [table for table in tables if not is_for_scoring(table.path)] or tables
+    if needed and labelled.isdisjoint(table.path for table in needed):
+        table = max(needed, key=lambda table: len(table.titles))
         raise NothingToReadError(
             f"{table.path} lists images but no classes among its columns "
             f"({list_names(list(table.titles.values()))}): put them in one called label"
         )
-    without_labels = {table.path for table in tables} - {entry.file for entry in entries}
-    account.leave_out(ANNOTATION_FILE, "listing images without labels", sorted(without_labels))
-    return gather(files, entries, account)
+
+
+def _refuse_lookalikes(entries: list[Entry]) -> None:
+    """Refuse classes that differ as typing errors do, since people type tables by hand."""
+    first: dict[str, Entry] = {}
+    for entry in entries:
+        for label in [entry.label] if entry.label else [row.label for row in entry.rows]:
+            first.setdefault(label, entry)
+    for group in find_lookalikes(first):
+        uses = (f"{name!r} for {first[name].name} in {first[name].file}" for name in group[:2])
+        raise UserError(f"there are the classes {' and '.join(uses)}: spell them alike, or apart")
+
+
+def _names_its_classes(table: Table) -> bool:
+    """Return whether a table says which of its columns are classes."""
+    return _is_roboflows(table) or bool(table.find(_LABEL_COLUMNS))
+
+
+def _is_roboflows(table: Table) -> bool:
+    return table.path.name.lower() == "_classes.csv"
 
 
 def _has_scores(table: Table) -> bool:
@@ -104,7 +147,7 @@ def _choose_label_reader(table: Table) -> _LabelReader | None:
         chosen = [key for key in flags if _FLAGS[str(row.get(key) or 0).lower()]]
         return [to_name(table.titles[key], where, "class") for key in chosen if key != "unlabeled"]
 
-    if table.path.name == "_classes.csv" and flags:  # whose classes may be called anything
+    if _is_roboflows(table) and flags:  # whose classes may be called anything
         return read_flags
     if not (column := _find_label_column(table)):
         if len(flags) > 1:
@@ -140,7 +183,9 @@ def _group_rows(
 def _read_labelled(table: Table, account: Account) -> list[Entry]:
     if not (read_labels := _choose_label_reader(table)):
         return []
-    entries, unlabelled, ambiguous = [], [], []
+    entries: list[Entry] = []
+    unlabelled: list[str] = []
+    ambiguous: list[str] = []
     for (name, split), rows in _group_rows(table, account).items():
         labels = {label for where, row in rows for label in read_labels(row, where)}
         if len(labels) == 1:

@@ -93,7 +93,8 @@ def _find_image_column(files: FileIndex, table: Table) -> str | None:
 
 
 def _parse_jsonl(path: Path) -> Table:
-    rows, titles = [], {}
+    rows = []
+    titles: dict[str, str] = {}
     for number, line in read_lines(path, SET_BYTES):
         where = f"{path}, line {number},"
         record = to_mapping(parse_json(line, where), where, "its content")

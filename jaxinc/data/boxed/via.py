@@ -42,7 +42,7 @@ def _read_file(path: Path, account: Account) -> list[Entry]:
     document = to_mapping(parse_json(content(path, SET_BYTES), path), str(path), "its content")
     images = to_mapping(document.get("_via_img_metadata", document), str(path), "its images")
     entries = []
-    for key, value in images.items():
+    for key, value in sorted(images.items()):
         image = to_mapping(value, str(path), key)
         name, regions = (
             to_name(image.get("filename"), f"{key} in {path}", "filename"),

@@ -12,6 +12,7 @@ from jaxinc.data.boxed.kitti import find_kitti_files
 from jaxinc.data.boxed.yolo_config import (
     Configs,
     count_keypoint_values,
+    declares_names,
     read_class_names,
     read_config_splits,
     read_configs,
@@ -63,20 +64,18 @@ def read_yolo(files: FileIndex, account: Account) -> AnnotationSet:
 
 def _find_label_files(files: FileIndex) -> list[Path]:
     """Return the label files, which captions and notes that are named after images are not."""
-    kitti, stems = set(find_kitti_files(files)), files.current_images.by_stem
+    kitti = set(find_kitti_files(files))
     texts = [path for path in files.with_suffix(".txt") if path not in kitti]
     heads = {path: read_head(path, 256).strip() for path in texts}
     certain = {path for path in texts if _LABEL_LINE.search(heads[path])}
     folders = {files.place(path) for path in certain}
-    if not certain and kitti:
+    if not texts or (kitti and not certain):
         return []
-    has_names = bool(files.config or files.with_suffix(".names", ".labels")) or any(
-        path.name.lower() in ("classes.txt", "data.yaml") for path in files.others
-    )
+    has_names = not certain and declares_names(files)
 
     def is_label_file(path: Path) -> bool:
         place = files.place(path)
-        if stem(path) not in stems:
+        if stem(path) not in files.current_images.by_stem:
             return path in certain or (place in folders and not heads[path])
         if place in folders or any(part.lower() == "labels" for part in place.parts):
             return True
@@ -156,7 +155,7 @@ def _read_declared_splits(
 ) -> ImageSplits:
     """Return the splits of `data.yaml`, or else of the lists of images, that have label files."""
     declared = read_config_splits(files, configs, account) if configs else {}
-    if len(declared) < 2 and not files.config:
+    if len(declared) < 2:
         images = (path for path in files.images if not files.place(path).is_backup)
         declared = max(declared, read_image_lists(files, images, account), key=len)
     unlabelled = [name for name, images in declared.items() if images.isdisjoint(labelled)]

@@ -56,21 +56,30 @@ def read_configs(files: FileIndex) -> Configs:
     """Parse the YAML file that was passed, or else each that has `names` as `data.yaml` does."""
     if files.config:
         return {files.config: _parse(files.config)}
-    paths = [
-        p
-        for p in files.with_suffix(".yaml", ".yml")
-        if b"names" in read_head(p, IMAGE_BYTES).lower()
-    ]
-    return {path: config for path in paths if "names" in (config := _parse(path))}
+    return {path: config for path in _find_yaml(files) if "names" in (config := _parse(path))}
+
+
+def _find_yaml(files: FileIndex) -> list[Path]:
+    paths = files.with_suffix(".yaml", ".yml")
+    return [path for path in paths if b"names" in read_head(path, IMAGE_BYTES).lower()]
+
+
+def _find_name_lists(files: FileIndex) -> list[Path]:
+    paths = files.with_suffix(".names", ".labels", ".txt")
+    return [p for p in paths if p.suffix.lower() != ".txt" or p.name.lower() == "classes.txt"]
+
+
+def declares_names(files: FileIndex) -> bool:
+    """Return whether a file seems to list the classes as YOLO's tools do."""
+    return bool(files.config or _find_yaml(files) or _find_name_lists(files))
 
 
 def read_class_names(files: FileIndex, configs: Configs, account: Account) -> dict[str, str]:
     """Map each class number, as text, to its name. The map is empty if no file lists the names."""
     listed = {path: config["names"] for path, config in configs.items() if "names" in config}
     if not (files.config and listed):
-        texts = files.with_suffix(".names", ".labels", ".txt")
-        paths = [p for p in texts if p.suffix.lower() != ".txt" or p.name.lower() == "classes.txt"]
-        if not paths and not listed:
+        if not (paths := _find_name_lists(files)) and not listed:
+            texts = files.with_suffix(".txt")
             paths = [p for p in texts if p.name.lower() in ("labels.txt", "class_names.txt")]
         listed |= {path: [line for _, line in read_lines(path)] for path in paths}
     tables: dict[Path, dict[str, str]] = {}
