@@ -19,7 +19,7 @@ import jaxinc
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import layouts
 
-ROUNDS = 5
+ROUNDS = 3
 MAX_GROWTH = 11
 
 

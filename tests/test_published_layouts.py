@@ -229,6 +229,7 @@ REFUSED = [
         images("1", "2") | {"train.csv": "id,x,y\n1,a,b", "val.csv": "id,label\n2,a"},
         "train.csv lists",
     ),
+    (images("photos/1") | {"x.json": {"1.png": {"boxes": []}}}, "x.json has labels in a format"),
     (ONE | {"labels.xlsx": "x"}, "labels.xlsx is a spreadsheet file"),
     (images("a/1", "b/2") | {"a/1.txt": "1 1 9 1 9 9 1 9 ship 0"}, "DOTA"),
     (images("a/1", "b/2") | {"a/1.png.json": {"objects": [{"classTitle": "a"}]}}, "Supervisely"),
@@ -298,7 +299,8 @@ SAME_BOX = {
         ]
     },
     "a spreadsheet": {
-        "x.csv": "\ufeffsep=;\r\nFile Name;Class;X Min;Y Min;X Max;Y Max;\r\n1.png;cat;40,0;10;72;30;\r\n"
+        "x.csv": "\ufeffsep=;\r\nFile Name;Class;X Min;Y Min;X Max;Y Max;\r\n"
+        "1.png;cat;40,0;10;72;30;\r\n"
     },
     "Open Images": {
         "x.csv": "ImageID,LabelName,Confidence,XMin,XMax,YMin,YMax\n1,cat,1,.5,.9,.25,.75"

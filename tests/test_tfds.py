@@ -60,7 +60,6 @@ def mock(monkeypatch, name, record):
     builder = tfds.builder_cls(name)
     monkeypatch.setattr(builder, "_split_generators", lambda *_: {"train": iter([(0, record)])})
     monkeypatch.setattr(builder, "url_infos", {})
-    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
 
 
 @pytest.fixture(autouse=True)
@@ -97,7 +96,7 @@ def test_stanford_dogs_has_boxes_without_classes_and_is_read_as_labels(monkeypat
     mock(
         monkeypatch,
         "stanford_dogs",
-        record | {"objects": [{"bbox": tfds.features.BBox(0, 0, 1, 1)}]},
+        record | {"objects": [{"bbox": tfds.features.BBox(0.0, 0.0, 1.0, 1.0)}]},
     )
     dataset = open_dataset("tfds:stanford_dogs")
     assert [example.label for example in dataset.select(None, "train")] == ["7"]

@@ -19,7 +19,7 @@ from jaxinc.data.boxed.kitti import read_kitti
 from jaxinc.data.boxed.label_studio import read_label_studio
 from jaxinc.data.boxed.labelme import read_labelme
 from jaxinc.data.boxed.table_labels import read_tables
-from jaxinc.data.boxed.unsupported import refuse_unsupported_boxes, refuse_unsupported_files
+from jaxinc.data.boxed.unsupported import name_unread_file, refuse_unsupported_boxes
 from jaxinc.data.boxed.via import read_via
 from jaxinc.data.boxed.voc import read_voc
 from jaxinc.data.boxed.yolo import read_yolo
@@ -160,37 +160,34 @@ def _weigh_class_folders(
     """Return the class folders if no file declares other classes, and else `readings`."""
     if not readings:
         refuse_unsupported_boxes(files)
-        for format, problem in problems.items():
-            if format not in _TABLES:
-                raise problem
     try:
         folders = _read_as("folders", files)
     except UserError as error:
         if readings:
             return readings
-        refuse_unsupported_files(files)
-        raise next(iter(problems.values()), error) from None
+        raise next(iter(problems.values()), name_unread_file(files) or error) from None
     assert folders
     classes = {a.image.name: a.label or "" for a in folders.found.annotations}
     names = set(classes.values())
     are_classes = len(names) > 1 and not all(map(_BATCH_FOLDER.fullmatch, names))
-    if not readings:
-        if any(
-            files.place(path).parts[:1] in (("annotations",), ("Annotations",))
-            for path in files.others
-        ):
-            raise UserError(
-                f"{files.root} has annotations of an unknown kind: export them as VOC, COCO or "
-                "YOLO, or pass --format folders if the folders are classes"
-            )
-        for problem in problems.values():
-            if not (are_classes and isinstance(problem, NothingToReadError)):
-                raise UserError(f"{problem}, or pass --format folders if the folders are classes")
-        return [folders]
+    if readings:
+        prefers_folders = are_classes and _prefers_folders(readings[0], folders, classes)
+        return [folders, *readings] if prefers_folders else readings
 
-    if are_classes and _prefers_folders(readings[0], folders, classes):
-        return [folders, *readings]
-    return readings
+    # Only a table without labels may lie beside class folders.
+    doubts = [
+        problem
+        for format, problem in problems.items()
+        if not (are_classes and format in _TABLES and isinstance(problem, NothingToReadError))
+    ]
+    if not are_classes and (unread := name_unread_file(files)):
+        doubts.append(unread)
+    if any("/".join(files.place(path).parts[:1]).lower() == "annotations" for path in files.others):
+        unknown = "has annotations of an unknown kind: export them as VOC, COCO or YOLO"
+        doubts.append(UserError(f"{files.root} {unknown}"))
+    if doubts:
+        raise UserError(f"{doubts[0]}, or pass --format folders if the folders are classes")
+    return [folders]
 
 
 def _prefers_folders(listed: _Reading, folders: _Reading, classes: dict[str, str]) -> bool:
@@ -198,10 +195,8 @@ def _prefers_folders(listed: _Reading, folders: _Reading, classes: dict[str, str
     annotations = listed.found.annotations
     pairs = {(a.label, classes[a.image.name]) for a in annotations if a.image.name in classes}
     labels, names = {label for label, _ in pairs}, {name for _, name in pairs}
-    agrees, is_partial = (
-        len(labels) == len(names) == len(pairs),
-        2 * len(annotations) < len(classes),
-    )
+    agrees = len(labels) == len(names) == len(pairs)
+    is_partial = 2 * len(annotations) < len(classes)
     adds_nothing = len(listed.found.splits) <= len(folders.found.splits) and all(
         annotation.image.name in classes for annotation in annotations
     )

@@ -246,5 +246,8 @@ class FileIndex:
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         """Return the files that have one of the lower-case `suffixes`, except for copies."""
-        paths = (path for path in self.others if path.suffix.lower() in suffixes)
-        return [path for path in paths if path not in self.copies]
+        return [path for path, suffix in self._suffixes.items() if suffix in suffixes]
+
+    @cached_property
+    def _suffixes(self) -> dict[Path, str]:
+        return {path: path.suffix.lower() for path in self.others if path not in self.copies}

@@ -23,7 +23,7 @@ _FILLERS = {
 }
 _COPY_WORDS = "old|bak|backup|copy|orig|original"
 _COPY_MARK = re.compile(
-    rf"(?i)^(?:copy of |(?:{_COPY_WORDS})[ _.-]+)|(?:[ _.-]+(?:{_COPY_WORDS})[ _.\d-]*| ?\(\d+\))+$"
+    rf"(?i)^(copy of |({_COPY_WORDS})[ _.-]+)|([ _.-]+({_COPY_WORDS})[ _.\d-]*)?( ?\(\d+\))?$"
 )
 _PREDICTION_WORDS = {"pred", "preds", "predict", "predicted", "prediction", "predictions"}
 

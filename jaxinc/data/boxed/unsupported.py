@@ -33,6 +33,7 @@ _CONTAINERS = {
     "MATLAB": (".mat",),
     "HDF5": (".h5", ".hdf5"),
 }
+_ANY_LABELS = re.compile(rb'(?i)["<](b?box(es)?|x_?min|polygons?|points|labels?)[">]')
 
 
 def refuse_unsupported_boxes(files: FileIndex) -> None:
@@ -48,11 +49,13 @@ def refuse_unsupported_boxes(files: FileIndex) -> None:
                 )
 
 
-def refuse_unsupported_files(files: FileIndex) -> None:
-    """Raise a `UserError` that names a kind of file that is not read, if `files` has one."""
+def name_unread_file(files: FileIndex) -> UserError | None:
+    """Return an error that names a file which is not read and may hold the labels, if any does."""
+    remedy = "give the images as files, and their labels as CSV, VOC, COCO or YOLO"
     for name, suffixes in _CONTAINERS.items():
         for path in files.with_suffix(*suffixes):
-            raise UserError(
-                f"{path} is a {name} file, which is not read: "
-                "save the images as files, and their labels as CSV or COCO"
-            )
+            return UserError(f"{path} is a {name} file, which is not read: {remedy}")
+    for path in files.with_suffix(".json", ".xml")[:_FILES_TO_TRY]:
+        if _ANY_LABELS.search(read_head(path)):
+            return UserError(f"{path} has labels in a format that is not read: {remedy}")
+    return None

@@ -141,7 +141,7 @@ class _Resolver:
         self.lists = {(*files.place(path).parts, class_name(path.name)): path for path in texts}
 
     def read_splits(self, path: Path, config: dict[str, Any]) -> ImageSplits:
-        home = self.files.place(path).parts if path in self.files.others else ()
+        home = self.files.place(path).parts if path != self.files.config else ()
         base = split_path("".join(_list_entries(config, "path")[:1]))
         targets: dict[str, list[Parts]] = {}
         for key, split in _SPLIT_KEYS.items():
