@@ -57,6 +57,10 @@ def draw_items(rng, stems, clips=2):
     ]
 
 
+def images(*names):
+    return {f"{name}.png": PNG for name in names}
+
+
 def save(root, files):
     for name, content in files.items():
         (path := Path(root, name)).parent.mkdir(parents=True, exist_ok=True)

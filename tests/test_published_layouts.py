@@ -1,28 +1,19 @@
 """Data sets as people publish them: what is declared, how files pair, and what is left over."""
 
 import json
-import zipfile
 from pathlib import Path
 
 import numpy as np
-import PIL.Image
 import pytest
-from layouts import NAMES, PNG, Item, box_table, coco, kitti, labelme, save, voc, yolo
+from layouts import NAMES, Item, box_table, coco, images, kitti, labelme, save, voc, yolo
 
 from jaxinc import UserError
 from jaxinc.data import describe_account, open_dataset
 from jaxinc.data.holdout import hold_out, split_for_scoring
-from jaxinc.data.images import FileImage
-from jaxinc.data.sources import open_clip
-from jaxinc.reporting.drawing import draw_boxes, save_drawing
 
 BOX = [40, 10, 72, 30]
 CAT, OTHER = Item("", "", "", [("cat", *BOX)]), Item("", "", "", [("007", 1, 2, 9, 9)])
 NAMED = f"names: {json.dumps(NAMES)}\n"
-
-
-def images(*names):
-    return {f"{name}.png": PNG for name in names}
 
 
 def yolo_pairs(*names):
@@ -230,6 +221,8 @@ REFUSED = [
         "train.csv lists",
     ),
     (images("photos/1") | {"x.json": {"1.png": {"boxes": []}}}, "x.json has labels in a format"),
+    (ONE | {"x.csv": "image,label,score\n1.png,a,0.7"}, "has scores, as predictions do"),
+    (ONE | {"x.json": coco({"1.png": CAT, "./1.png": OTHER})}, "1.png twice"),
     (ONE | {"labels.xlsx": "x"}, "labels.xlsx is a spreadsheet file"),
     (images("a/1", "b/2") | {"a/1.txt": "1 1 9 1 9 9 1 9 ship 0"}, "DOTA"),
     (images("a/1", "b/2") | {"a/1.png.json": {"objects": [{"classTitle": "a"}]}}, "Supervisely"),
@@ -380,68 +373,3 @@ def test_a_data_yaml_is_data_wherever_it_lies(tmp_path):
     for name in files:
         assert summarise(tmp_path / name) == {"train": "images/a/1:cat", "val": "images/b/1:cat"}
         assert open_dataset(tmp_path / name).title == root.name
-
-
-@pytest.fixture
-def pack(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxinc.data.archives.user_cache_path", lambda _: tmp_path / "cache")
-
-    def pack(files):
-        with zipfile.ZipFile(tmp_path / "pets.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-            for name, content in files.items():
-                archive.writestr(name, content)
-        return tmp_path / "pets.zip"
-
-    return pack
-
-
-def test_a_zip_file_is_unpacked_once_and_again_when_it_changes(pack, tmp_path):
-    files = images("export/café/1", "export\\dog\\1", "__MACOSX/export/dog/._1")
-    for _ in range(2):
-        dataset = open_dataset(pack(files))
-        assert [one.label for one in dataset.select(None)] == ["café", "dog"]
-    assert dataset.title == "pets" and len(list(tmp_path.glob("cache/unpacked/*"))) == 1
-    assert len(open_dataset(pack(files | images("export/dog/2"))).select(None)) == 3
-
-
-@pytest.mark.parametrize(
-    ("name", "size", "message"),
-    [
-        ("../../../out.png", 1, "leads out"),
-        ("a\\..\\..\\..\\out.png", 1, "leads out"),
-        ("{}/out.png", 1, "leads out"),
-        ("a/zeros.png", 65 << 20, "would grow over 100 times"),
-        ("a/1.png/2.png", 1, "cannot unpack"),
-    ],
-)
-def test_a_harmful_zip_file_leaves_nothing(pack, tmp_path, name, size, message):
-    path = pack(images("a/1") | {name.format(tmp_path): bytes(size)})
-    with pytest.raises(UserError, match=message):
-        open_dataset(path)
-    assert [one for one in tmp_path.rglob("*") if one.is_file()] == [path]
-
-
-def test_a_link_in_a_zip_file_becomes_a_plain_file(pack, tmp_path):
-    link = zipfile.ZipInfo("a/link")
-    link.external_attr = 0o120777 << 16
-    open_dataset(pack(images("a/1", "b/1") | {link: str(tmp_path)}))
-    assert not any(path.is_symlink() for path in tmp_path.rglob("*"))
-
-
-def test_drawings_are_never_learned_with_or_without_their_mark(tmp_path):
-    rng, marks = np.random.default_rng(0), [("cat", 0.9, (10, 10, 70, 50))]
-    for folder in "cat", "dog", "drawn":
-        (tmp_path / folder).mkdir()
-    for name in "cat/a.jpg", "cat/a-2.jpg", "dog/a.jpg", "dog/b.png":  # encoded as drawings are
-        noise = PIL.Image.fromarray(rng.integers(0, 256, (6, 8, 3), np.uint8))
-        noise.resize((128, 96)).save(tmp_path / name, quality=92)
-    photos = summarise(tmp_path)
-    assert len(photos["all"].split()) == 4
-
-    save_drawing(FileImage(tmp_path / "cat/a.jpg"), marks, tmp_path / "cat")
-    for original, name in ("dog/a.jpg", "dog/a-2.jpg"), ("dog/b.png", "drawn/b.jpg"):
-        unmarked = PIL.Image.fromarray(draw_boxes(FileImage(tmp_path / original), marks))
-        unmarked.save(tmp_path / name, quality=92)
-    assert summarise(tmp_path) == photos
-    assert "3 images that jaxinc drew on" in told(open_dataset(tmp_path))
-    assert len(open_clip(tmp_path / "cat")) == 2

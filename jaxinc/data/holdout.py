@@ -79,7 +79,8 @@ def split_for_scoring[Record: (Example, BoxedImage)](
         The records to train on, the records to score on, and a description of the latter.
     """
     named = split or dataset.find("test", "validation")
-    if named and named in dataset.parts:  # it was joined, so the training records may hold it
+    if named and named in dataset.parts and named not in dataset.splits:
+        # It was joined with others, so the training records may hold it.
         scored = {record.image.name for record in dataset.parts[named]}
         train = [record for record in train if record.image.name not in scored]
     if named and not validation:

@@ -12,6 +12,7 @@ from jaxinc.data.index import FileIndex, ImageIndex
 from jaxinc.data.names import is_split_name, split_role
 from jaxinc.data.pairing import Reference, ambiguous, match_reference, two_annotations
 from jaxinc.data.records import UNSPLIT
+from jaxinc.errors import UserError
 
 type ImageSplits = dict[str, set[str]]  # the paths of each split's images
 
@@ -180,12 +181,17 @@ def is_about_splits(name: str) -> bool:
 
 
 def merge(annotations: Iterable[Annotation]) -> list[Annotation]:
-    """Keep one annotation of each image, refusing an image that two files label differently."""
+    """Keep one annotation of each image, refusing one that is labelled in two ways."""
     first: dict[str, Annotation] = {}
     for annotation in annotations:
-        kept = first.setdefault(annotation.image.name, annotation)
-        if kept is not annotation and _summarise(kept) != _summarise(annotation):
-            raise two_annotations(annotation.image.name, kept.source, annotation.source)
+        kept = first.setdefault(name := annotation.image.name, annotation)
+        if kept is annotation or _summarise(kept) == _summarise(annotation):
+            continue
+        if kept.source != annotation.source:
+            raise two_annotations(name, kept.source, annotation.source)
+        if bool(kept.rows) == bool(annotation.rows):
+            raise UserError(f"{kept.source} lists {name} twice, with other labels: keep one entry")
+        first[name] = kept if kept.rows else annotation
     return list(first.values())
 
 

@@ -24,7 +24,7 @@ _LABEL_COLUMNS = (
 )
 _SPLIT_COLUMNS = "split", "set", "subset", "dataset", "usage", "partition"
 _SCORE_COLUMNS = "score", "confidence", "conf", "probability"
-_MISSING = re.compile(r"(?i)|nan|n/?a|null|-|#[a-z/0]+[!?]|#n/a")
+_MISSING = re.compile(r"(?i)|nan|n/?a|null|#[a-z/0]+[!?]|#n/a")
 _FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
 type _LabelReader = Callable[[dict[str, Any], str], list[str]]  # (row, where) → its classes
@@ -41,13 +41,8 @@ def read_tables(kind: str, files: FileIndex, account: Account) -> AnnotationSet:
     Raises:
         NothingToReadError: If tables list the images, but none has a column that is clearly labels.
     """
-    tables, paths = [], files.with_suffix(*SUFFIXES[kind])
-    for path in paths:
-        table = None if names_predictions(path.stem) else read_table(files, path)
-        if names_predictions(path.stem) or (table and _has_scores(table)):
-            account.leave_out(ANNOTATION_FILE, PREDICTIONS, [path])
-        elif table:
-            tables.append(table)
+    paths = files.with_suffix(*SUFFIXES[kind])
+    tables = _read_ground_truth(files, paths, account)
     entries = [entry for table in tables for entry in _read_boxed(table, account)]
     is_guess = not entries and not any(map(_names_its_classes, tables))
     if not entries:
@@ -61,6 +56,20 @@ def read_tables(kind: str, files: FileIndex, account: Account) -> AnnotationSet:
     without_labels = {table.path for table in tables} - labelled_files
     account.leave_out(ANNOTATION_FILE, "listing images without labels", sorted(without_labels))
     return gather(files, entries, account)._replace(is_guess=is_guess)
+
+
+def _read_ground_truth(files: FileIndex, paths: list[Path], account: Account) -> list[Table]:
+    """Parse the tables that list images, except for those of predictions."""
+    account.leave_out(ANNOTATION_FILE, PREDICTIONS, (p for p in paths if names_predictions(p.stem)))
+    tables = [table for path in paths if path not in account and (table := read_table(files, path))]
+    account.leave_out(
+        ANNOTATION_FILE, PREDICTIONS, (one.path for one in tables if _has_scores(one))
+    )
+    if tables and all(table.path in account for table in tables):
+        raise NothingToReadError(
+            f"{tables[0].path} has scores, as predictions do: remove them if it is to be learned"
+        )
+    return [table for table in tables if table.path not in account]
 
 
 def _refuse_boxes_without_images(paths: Iterable[Path]) -> None:
