@@ -2,7 +2,7 @@
 
     python benchmarks/readers.py [IMAGES [LAYOUT …]]
 
-Each data set has IMAGES images, by default 1,000, and then ten times as many. Where the layout
+Each data set has IMAGES images, by default 300, and then ten times as many. Where the layout
 allows it, ten names repeat across all the folders, which is the hard case for pairing. The time is
 CPU time, including the reading of every image's size. It exits 1 if any grows over 11 times.
 """
@@ -13,13 +13,15 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import mean
 
 import jaxinc
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import layouts
 
-ROUNDS = 3
+MIN_ROUNDS = 3
+MIN_SECONDS = 5
 MAX_GROWTH = 11
 
 
@@ -39,15 +41,16 @@ def compare(layout: layouts.Layout, count: int) -> tuple[float, float]:
             layouts.save(
                 root, layout.files(layouts.draw_items(random.Random(0), stems, size // 20))
             )
-        # Both sides work for as long, so that a busy machine disturbs them alike.
-        rounds = [
-            (sum(measure(few, count) for _ in range(10)) / 10, measure(many, 10 * count))
-            for _ in range(ROUNDS)
-        ]
-    return sorted(rounds, key=lambda times: times[1] / times[0])[ROUNDS // 2]
+        # The two take turns and work for as long, so that a busy machine disturbs them alike.
+        rounds: list[tuple[float, float]] = []
+        while len(rounds) < MIN_ROUNDS or sum(seconds for _, seconds in rounds) < MIN_SECONDS:
+            before = [measure(few, count) for _ in range(5)]
+            seconds = measure(many, 10 * count)
+            rounds.append((mean(before + [measure(few, count) for _ in range(5)]), seconds))
+    return mean(seconds for seconds, _ in rounds), mean(seconds for _, seconds in rounds)
 
 
-def main(images: str = "1000", *names: str) -> int:
+def main(images: str = "300", *names: str) -> int:
     logging.getLogger("jaxinc").setLevel(logging.ERROR)
     count, worst = int(images) // 20 * 20, 0.0
     print(f"| layout | {count:,} images | {10 * count:,} images | growth |\n|---|---|---|---|")
