@@ -230,3 +230,12 @@ def test_the_packages_names_load_neither_jax_nor_tensorflow():
         "assert not {'jax', 'tensorflow'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_the_account_has_the_frames_and_any_image_in_no_clip(tmp_path):
+    root = toy.crib(tmp_path, ["red"])
+    frames = list(root.rglob("*.png"))
+    (root / "preview.png").write_bytes(frames[0].read_bytes())
+    account = open_dataset(root).account.to_json()
+    assert account["images"] == len(frames)
+    assert [row["example"] for row in account["left_out"]] == [str(root / "preview.png")]

@@ -94,6 +94,13 @@ def _read_split(folder: Path, images: list[Path]) -> list[Annotation]:
     return _read_classes(folder, images, is_split=True)
 
 
+def _split_or_class(folder: Path) -> UserError:
+    return UserError(
+        f"{folder} could be a split or a class: pass it as DATA, "
+        "or move the class's images directly into it"
+    )
+
+
 def _read_splits(root: Path, images: list[Path]) -> AnnotationSplits:
     """Group the images by split and class, refusing a layout that is ambiguous."""
     if not (tree := _group_by_subfolder(root, images)):
@@ -111,14 +118,13 @@ def _read_splits(root: Path, images: list[Path]) -> AnnotationSplits:
                 f"{root / min(nested)} could be one class or a folder of classes: "
                 "pass it as DATA, or move the class's images directly into it"
             )
+        for name in sorted(filter(split_role, nested)):
+            raise _split_or_class(root / name)
         return {UNSPLIT: _read_classes(root, images)}
 
     first = root / min(names)
     if len(names) == 1 and len(tree) > 1:
-        raise UserError(
-            f"{first} could be a split or a class: pass it as DATA, "
-            "or move the class's images directly into it"
-        )
+        raise _split_or_class(first)
     splits: AnnotationSplits = {}
     for folder in filter(names.__contains__, tree):
         if annotations := _read_split(root / folder, tree[folder]):

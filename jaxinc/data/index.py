@@ -179,23 +179,25 @@ class FileIndex:
 
     def _describe_folders(self) -> dict[str, Place]:
         depth = len(self.root.parts)
-        image_folders = {os.path.dirname(path) for path in self.images}
+        image_parents = {os.path.dirname(path) for path in self.images}
         folders = {
             folder: tuple(class_name(p) for p in Path(folder).parts[depth:] if p != os.pardir)
-            for folder in image_folders | {os.path.dirname(path) for path in self.others}
+            for folder in image_parents | {os.path.dirname(path) for path in self.others}
         }
         children: dict[Parts, set[str]] = {}
         with_images: dict[Parts, set[str]] = {}
         for folder, parts in folders.items():
             for level, name in enumerate(parts):
                 children.setdefault(parts[:level], set()).add(name)
-                if folder in image_folders:
+                if folder in image_parents:
                     with_images.setdefault(parts[:level], set()).add(name)
 
         places: dict[Parts, Place] = {(): Place()}
         for parent in sorted(children, key=len):
             above, names = places[parent], children[parent]
-            splits = name_splits(names) | name_splits(with_images.get(parent, ()))
+            image_folders = with_images.get(parent, set())
+            splits = name_splits(names) | name_splits(image_folders)
+            splits |= name_splits(names - image_folders)
             # Within a split, a lone `train` is a class or an exporter's default name.
             if above.split and len(set(map(split_role, splits))) < 2:
                 splits = {}

@@ -8,12 +8,12 @@ IMAGE_FOLDERS = {"images", "jpegimages", "image_2"}  # as detection data sets na
 
 _ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("val", "valid", "validation", "eval"), "validation"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
 }
 _IMAGE_WORDS = {"image", "images", "img", "imgs", "jpegimages", "photos", "pictures"}
 _LABEL_WORDS = {
-    *("annotation", "annotations", "ann", "anns", "annots", "label", "labels"),
+    *("annotation", "annotations", "ann", "anns", "annots", "label", "labels", "gt"),
     *("xml", "xmls", "txt", "txts", "json", "jsons"),
 }
 _FILLERS = {

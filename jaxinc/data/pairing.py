@@ -73,7 +73,7 @@ def _is_within(place: Place, home: Place) -> bool:
 def ambiguous(source: object, choices: Candidates) -> UserError:
     """Return the error for an annotation, called `source`, that fits several images."""
     (first, _), (second, _), *_ = choices.images
-    return UserError(f"{source} could mean {first} or {second}: rename or move one of them")
+    return UserError(f"{source} could mean {first} or {second}: give its whole path, or rename one")
 
 
 def two_annotations(image: object, first: object, second: object) -> UserError:

@@ -10,6 +10,7 @@ from jaxinc.data.images import FileImage
 from jaxinc.data.index import FileIndex
 from jaxinc.data.names import names_predictions
 from jaxinc.data.pairing import Reference, pair_references
+from jaxinc.data.records import UNSPLIT
 from jaxinc.data.splitting import (
     add_undeclared,
     assign_splits,
@@ -81,6 +82,10 @@ def gather(
         by_split = assign_splits(files, merge(others or next(iter(groups.values()))), account)
     else:
         by_split = add_undeclared(files, stated, others, account)
+        placed = {annotation.image.name for split in by_split.values() for annotation in split}
+        for name, group in parts.items():  # such as `extra`, which only --split chooses
+            if name != UNSPLIT and placed.isdisjoint(annotation.image.name for annotation in group):
+                by_split[name] = group
     used = {annotation.source for split in by_split.values() for annotation in split}
     unused = (one.source for one in others if one.source not in used)
     account.leave_out(ANNOTATION_FILE, "beside those that give the splits", unused)

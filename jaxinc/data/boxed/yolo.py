@@ -97,6 +97,12 @@ def _read_label_file(path: Path) -> list[_Line]:
     return lines
 
 
+def _fits(box: list[float]) -> bool:
+    """Return whether a box, as its centre and size, lies within the image."""
+    x, y, width, height = box
+    return abs(x - 0.5) + width / 2 <= 0.51 and abs(y - 0.5) + height / 2 <= 0.51
+
+
 def _has_visibility_flags(values: list[float]) -> bool:
     """Return whether a box is followed by key points as x, y and a visibility of 0, 1 or 2."""
     flags = set(values[6::3])
@@ -114,8 +120,7 @@ def _refuse_undeclared_keypoints(lines: Iterable[_Line]) -> None:
             for px, py in zip(values[2::2], values[3::2], strict=True)
             if px or py  # a hidden key point is 0 0
         ]
-        fits = all(abs(c - 0.5) + side / 2 <= 0.51 for c, side in ((x, width), (y, height)))
-        return fits and len(inside) > 1 and not inside[0] and all(inside[1:])
+        return _fits(values[:4]) and len(inside) > 1 and not inside[0] and all(inside[1:])
 
     long = [line for line in lines if len(line.values) > 5 and len(line.values) % 2 == 0]
     long = [line for line in long if not _has_visibility_flags(line.values)]
@@ -135,6 +140,8 @@ def _parse_box(
     if extra == 1:
         if not (0 <= values[-1] <= 1 or (values[-1] > 0 and values[-1].is_integer())):
             raise UserError(f"{where} has a last field that is no score or track number: remove it")
+        if len(values) == 5 and _fits(values[1:]) and not _fits(values[:4]):
+            raise UserError(f"{where} seems to have a score before its box: move it to the end")
         account.note("line", "with a last field that is not used", [where.rstrip(",")])
     elif keypoints is not None and extra != 0 and len(values) != 4:
         raise UserError(f"{where} does not have the {keypoints} values of kpt_shape: fix either")
