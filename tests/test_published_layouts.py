@@ -85,6 +85,12 @@ READ = {
         | {"labels/val/0.txt": yolo(OTHER), "labels/val/val7.txt": yolo(CAT), "d.yaml": NAMED},
         {"train": "images/train/1:cat images/train/0:", "val": "images/val/1:cat"},
     ),
+    "labels of a split without its images": (
+        yolo_pairs("val/1")
+        | images("images/val/2")
+        | {"labels/train/2.txt": yolo(OTHER), "d.yaml": NAMED},
+        {"all": "images/val/1:cat images/val/2:"},
+    ),
     "a model's output, also for a background": (
         yolo_pairs("1")
         | images("images/2", "predict/1")

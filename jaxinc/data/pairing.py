@@ -137,9 +137,10 @@ def pair_files(files: FileIndex, paths: Sequence[Path], account: Account) -> dic
             account.leave_out(ANNOTATION_FILE, _SECOND_LABELS, [path])
         elif choices:
             image, place = choices.images[0]
-            if image not in mirrored_images and (
-                home not in with_mirror or _is_within(place, home)
-            ):
+            # Where files are laid out in mirrored folders, those say which image is meant.
+            is_other_split = bool(with_mirror and home.role and place.role != home.role)
+            is_elsewhere = home in with_mirror and not _is_within(place, home)
+            if not (image in mirrored_images or is_other_split or is_elsewhere):
                 _claim(owners, path, choices, account)
 
     images = {path: image for image, path in owners.items()}
