@@ -31,6 +31,8 @@ from .classify.results import Evaluation as Evaluation
 from .classify.results import Learned as Learned
 from .classify.results import Prediction as Prediction
 from .data.sources import open_dataset as open_dataset
+from .data.unreadable import Unreadable as Unreadable
+from .data.unreadable import UnreadableImagesError as UnreadableImagesError
 from .demo import run_demo as run_demo
 from .detect.results import Detected as Detected
 from .detect.results import Detection as Detection

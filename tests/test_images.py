@@ -1,6 +1,14 @@
 import doctest
 import hashlib
+import io
+import struct
+import subprocess
+import sys
+import threading
+import time
+import zlib
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -9,6 +17,7 @@ import pytest
 import jaxinc
 from jaxinc import UserError
 from jaxinc.data.images import ArrayImage, FileImage
+from jaxinc.data.loading import decode
 from jaxinc.data.sources import open_dataset, open_images
 
 Y, X = np.mgrid[:32, :32]
@@ -63,6 +72,98 @@ def test_exif_rotation_is_undone(tmp_path, suffix, orientation, turns):
     with PIL.Image.open(path) as opened:
         for image in FileImage(path), ArrayImage(opened, ""):
             assert np.abs(image.pixels(32).astype(int) - RGB).mean() < 3
+
+
+def exif_block(*entries):
+    """Little-endian EXIF of (tag, type, count, four bytes) each."""
+    rows = b"".join(struct.pack("<HHI4s", *entry) for entry in entries)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(entries)) + rows + bytes(4)
+
+
+TURNED = 0x0112, 3, 1, b"\6"
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.parametrize(
+    ("exif", "turns"),
+    [
+        (exif_block(TURNED, (0x011A, 2, 3, b"72")), 1),  # a resolution as text
+        (exif_block((0x010F, 3, 1, b"\7"), TURNED, (0x8769, 2, 2, b"x")), 1),
+        (exif_block((0x0112, 4, 1, b"\6")), 1),
+        (exif_block((0x0112, 2, 3, b"up")), 0),
+        (exif_block((0x0112, 3, 1, b"\x63")), 0),
+        (exif_block(TURNED)[:17], 0),
+        (b"Exif\0\0not a TIFF header", 0),
+    ],
+    ids=range(7),
+)
+def test_a_faulty_exif_tag_is_no_error(tmp_path, suffix, exif, turns):
+    picture(np.rot90(RGB[:24], turns)).save(path := tmp_path / f"a.{suffix}", exif=exif, quality=98)
+    with PIL.Image.open(path) as opened:
+        for image in FileImage(path), ArrayImage(opened, ""):
+            assert image.size == (32, 24)
+            assert np.abs(image.resized(32, 24).astype(int) - RGB[:24]).mean() < 3
+
+
+def test_a_png_is_measured_by_its_header_unless_its_orientation_follows_the_pixels(tmp_path):
+    picture(np.rot90(RGB[:24])).save(file := io.BytesIO(), "PNG")
+    content, chunk = file.getvalue(), b"eXIf" + exif_block(TURNED)[6:]
+    (path := tmp_path / "a.png").write_bytes(content[:60])
+    assert FileImage(path).size == (24, 32)
+    chunk = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    path.write_bytes(content[:-12] + chunk + content[-12:])
+    assert FileImage(path).size == (32, 24)
+    np.testing.assert_array_equal(FileImage(path).resized(32, 24), RGB[:24])
+
+
+def test_an_iphone_photo_is_read_upright(tmp_path):
+    # `RGB[:24]`, stored on its side with orientation 6 by pillow-heif: pi-heif has no encoder.
+    content = (Path(__file__).parent / "fixtures/turned.heic").read_bytes()
+    for name in "IMG_1.HEIC", "renamed.jpg":
+        (tmp_path / name).write_bytes(content)
+    for image in open_images(tmp_path):
+        assert (image.size, image.orientation) == ((32, 24), 6)
+        assert np.abs(image.resized(32, 24).astype(int) - RGB[:24]).mean() < 3
+    (tmp_path / "cut.heic").write_bytes(content[:-40])
+    with pytest.raises(UserError, match=r"cut\.heic[^\n]*\Z"):
+        FileImage(tmp_path / "cut.heic").pixels(8)
+
+
+def test_other_images_do_not_wait_for_the_heic_decoder(tmp_path):
+    picture(RGB).save(tmp_path / "a.jpg")
+    code = (
+        "import sys, jaxinc.data.images as i; i.FileImage('a.jpg').pixels(8); print(*sys.modules)"
+    )
+    assert b"heif" not in subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
+
+
+@pytest.mark.parametrize("start", [b"", b"\xff\xd8\xff", b"RIFF\xff\xff\xff\x7fWEBPVP8 "])
+@pytest.mark.parametrize(("size", "message"), [(12 * 10**9, "12.0 GB"), (10**9, "damaged")])
+def test_a_huge_file_is_refused_without_being_read(tmp_path, start, size, message):
+    with (tmp_path / "a.jpg").open("wb") as file:
+        file.write(start)
+        file.truncate(size)
+    with pytest.raises(UserError, match=message):
+        FileImage(tmp_path / "a.jpg").pixels(8)
+
+
+@pytest.mark.parametrize(("room", "most"), [(2.5, 2), (0.5, 1)])
+def test_only_so_many_pixels_are_decoded_at_once(tmp_path, monkeypatch, room, most):
+    picture(RGB).save(tmp_path / "a.png")
+    resize, busy, counts = PIL.Image.Image.resize, set(), []
+
+    def watched(*arguments):
+        busy.add(threading.get_ident())
+        time.sleep(0.005)
+        counts.append(len(busy))
+        busy.remove(threading.get_ident())
+        return resize(*arguments)
+
+    monkeypatch.setattr("jaxinc.data.image_files.PIXELS_AT_ONCE", room * 32 * 32)
+    monkeypatch.setattr(PIL.Image.Image, "resize", watched)
+    assert (decode([FileImage(tmp_path / "a.png")] * 8, 32) == RGB).all()
+    assert max(counts) <= most
 
 
 def test_what_lies_under_transparent_pixels_is_not_seen():

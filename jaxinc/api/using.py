@@ -1,6 +1,9 @@
 """`predict`, `embed`, `evaluate`, `inspect` and `export`: the commands that change no model."""
 
 import os
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 from numbers import Real
 from pathlib import Path
 from typing import Any, cast
@@ -12,8 +15,12 @@ from jaxinc.api.models import AnyModel, ModelLike, find_problem, find_store, loa
 from jaxinc.classify.model import ClassifierModel, refuse_box_options
 from jaxinc.classify.results import Evaluation, Prediction
 from jaxinc.core.model import Model
+from jaxinc.data.crib import crop_to_boxes
+from jaxinc.data.decoding import describe_decoding
 from jaxinc.data.images import Picture
-from jaxinc.data.sources import Data, PathLike, Pictures, open_dataset, open_images
+from jaxinc.data.screening import inspect_images, predict_readable
+from jaxinc.data.sources import Data, PathLike, Pictures, open_dataset
+from jaxinc.data.unreadable import Unreadable, UnreadableImagesError, describe_failures
 from jaxinc.detect.coco_results import CocoResults
 from jaxinc.detect.inference import MIN_SCORE
 from jaxinc.detect.results import Detected, TaskEvaluation
@@ -23,6 +30,7 @@ from jaxinc.reporting.drawing import save_drawing
 from jaxinc.reporting.evaluation import require_writable
 from jaxinc.store.disk import require_ours, write_bytes
 from jaxinc.store.generations import Store
+from jaxinc.utils.text import plural
 
 
 def _check_score(min_score: float | None, default: float) -> float:
@@ -59,31 +67,48 @@ def predict(
 
     Returns:
         A `Prediction` for each image, or for boxes a `Detected`.
+
+    Raises:
+        UnreadableImagesError: If some images cannot be read. This `UserError` comes after the
+            others have been drawn and written, and holds their `results`.
     """
     if coco_ids is not None and coco is None:
         raise UserError("--coco-ids numbers a file of results: name that with --coco")
     require_paths(draw=draw, coco=coco, coco_ids=coco_ids)
     least, shown = _check_score(min_score, 0), _check_score(min_score, MIN_SCORE)
-    loaded, pictures = load(model, backbone=backbone), open_images(images)
-    results: list[Prediction] | list[Detected]
+    loaded = load(model, backbone=backbone)
+    pictures, file = loaded.open_images(images), None
     if isinstance(loaded, ClassifierModel):
         refuse_box_options(task=task, coco=coco)
-        results = [
-            Prediction(picture.name, label if score >= least else None, score)
-            for picture, (label, score) in zip(pictures, loaded.predict(pictures), strict=True)
-        ]
-    elif coco is None:
-        results = loaded.only(task).predict(pictures, shown)
+        label = partial(_label, loaded, least)
+        rows: list[Any] = predict_readable(label, crop_to_boxes(pictures), loaded.decoding)
     else:
         loaded, ids = loaded.only(task), None if coco_ids is None else Path(coco_ids)
-        file = CocoResults(Path(coco), ids, [one.name for one in pictures], loaded.classes)
-        file.write(found := loaded.predict(pictures, least))
-        results = [row.above(shown) for row in found]
-    if draw is not None:
-        Path(draw).mkdir(parents=True, exist_ok=True)
-        for row, picture in enumerate(pictures):
-            _draw(picture, results[row], Path(draw))
-    return results
+        if coco is not None:
+            file = CocoResults(Path(coco), ids, [one.name for one in pictures], loaded.classes)
+        detect = partial(loaded.predict, min_score=least if file else shown)
+        rows = predict_readable(detect, pictures, loaded.decoding)
+    failures = [row for row in rows if isinstance(row, Unreadable)]
+    if not failures or len(failures) < len(rows):
+        if file:
+            file.write(rows)
+            rows = [row.above(shown) if isinstance(row, Detected) else row for row in rows]
+        if draw is not None:
+            Path(draw).mkdir(parents=True, exist_ok=True)
+            for picture, row in zip(pictures, rows, strict=True):
+                if not isinstance(row, Unreadable):
+                    _draw(picture, row, Path(draw))
+    if failures:
+        count = f"{len(failures)} of {plural(len(rows), 'image')}"
+        raise UnreadableImagesError(f"{count} cannot be read: {describe_failures(failures)}", rows)
+    return rows
+
+
+def _label(model: ClassifierModel, least: float, images: Sequence[Picture]) -> list[Prediction]:
+    return [
+        Prediction(image.name, label if score >= least else None, score)
+        for image, (label, score) in zip(images, model.predict(images), strict=True)
+    ]
 
 
 def _draw(picture: Picture, result: Prediction | Detected, folder: Path) -> None:
@@ -164,9 +189,12 @@ def inspect(target: ModelLike | Data) -> dict[str, Any]:
             "format": "model",
             "kind": model.kind,
             "can_undo": _can_undo(model),
-        } | model.describe()
+            **model.describe(),
+            **describe_decoding(model.decoding),
+        }
     dataset = open_dataset(target)
-    return find_problem(dataset).describe_data(dataset)
+    screening, facts = inspect_images(list(chain(*dataset.splits.values())))
+    return find_problem(dataset).describe_data(screening.apply_to_splits(dataset)) | facts
 
 
 def _can_undo(model: AnyModel) -> bool:

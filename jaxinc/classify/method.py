@@ -10,7 +10,7 @@ from jaxinc.classify.learner import Exposure, Learner
 from jaxinc.classify.model import ClassifierModel
 from jaxinc.classify.settings import Settings
 from jaxinc.core import method as base
-from jaxinc.core.settings import BackboneSettings
+from jaxinc.core.settings import COMMON_KEYS
 from jaxinc.errors import UserError
 
 
@@ -47,7 +47,7 @@ class Method(base.Method, ABC):
 
     @classmethod
     def _optional_keys(cls) -> set[str]:
-        always = {*BackboneSettings.model_fields, "image_size", "normalize", "options"}
+        always = {*COMMON_KEYS, "image_size", "normalize"}
         always |= {"memory"} if cls.rehearses else set()
         always |= {"threshold"} if cls.threshold else set()
         return Settings.model_fields.keys() - always

@@ -23,7 +23,7 @@ from jaxinc.core.state import Codec
 from jaxinc.data.crib import crop_to_boxes
 from jaxinc.data.images import DIGEST_BYTES, ArrayImage, Image
 from jaxinc.data.records import Example, class_name
-from jaxinc.data.sources import Pictures, open_images
+from jaxinc.data.sources import Pictures
 from jaxinc.errors import UserError
 from jaxinc.nn.factory import BackboneConfig
 from jaxinc.store.generations import Groups
@@ -97,7 +97,10 @@ class ClassifierModel(Model):
 
     def features(self, images: Pictures, mirror: bool = False) -> np.ndarray:
         """Return the features [n, d] of `images`, or with `mirror` of their mirror images."""
-        return self.network.features(crop_to_boxes(open_images(images)), self.settings, mirror)
+        return self.network.features(crop_to_boxes(self.open_images(images)), self.settings, mirror)
+
+    def has_learned(self, digest: bytes) -> bool:
+        return digest in self.seen
 
     def classify(self, features: np.ndarray) -> list[tuple[str, float]]:
         """Return the best class and its score for each row of `features` [n, d]."""
@@ -115,7 +118,7 @@ class ClassifierModel(Model):
 
     def predict(self, images: Pictures) -> list[tuple[str, float]]:
         """Return the best class and its score for each of `images`, given as to `predict`."""
-        batches = self.feature_batches(crop_to_boxes(open_images(images)))
+        batches = self.feature_batches(crop_to_boxes(self.open_images(images)))
         return [row for batch in batches for row in self.classify(batch)]
 
     def with_memory(self, memory: Memory) -> Self:

@@ -16,9 +16,11 @@ from jaxinc.classify.results import Evaluation, Learned
 from jaxinc.classify.settings import Settings
 from jaxinc.core.names import match_names, note_renames
 from jaxinc.core.problem import Problem, Request, Update
-from jaxinc.data.loading import deduplicate, digests, verify
+from jaxinc.data.loading import deduplicate, digests
 from jaxinc.data.patches import Patch
 from jaxinc.data.records import Dataset, Example, Splits, by_class, by_clip
+from jaxinc.data.screening import score_readable
+from jaxinc.data.unreadable import find_digest
 from jaxinc.errors import UserError
 from jaxinc.metrics.accuracy import mean, per_class_accuracy
 from jaxinc.utils.text import list_names, plural
@@ -45,7 +47,6 @@ class Classification(Problem[ClassifierModel, Exposure]):
         if request.dataset is None:
             novelty.require_means(model.method, method)
             if new := [e for e in examples if model.seen.get(e.image.digest) is None]:
-                verify(new)
                 # Frames that it has learned keep their class, but help to recognise the clip.
                 decision, features = novelty.decide(start, method, [e.image for e in examples])
                 new = [replace(example, label=decision.label) for example in new]
@@ -63,8 +64,6 @@ class Classification(Problem[ClassifierModel, Exposure]):
             }
             return Update(method.reconfigure(start, changed), None, "", None, describe)
         shown = new if method.incremental else examples
-        if not (method.frozen or decision):  # a frozen one reads each once, and fails as early
-            verify(shown)
         start = start if method.incremental else self._reinitialize(start, examples)
         labels = {example.image.digest: example.label for example in shown}
         start = _remove_moved(start, labels)
@@ -85,7 +84,9 @@ class Classification(Problem[ClassifierModel, Exposure]):
                 "pass data that also holds the images that the model has learned"
             )
         new = self.create(model.method, model.settings)
-        return replace(new, steps=model.steps, former_names=model.former_names)
+        return replace(
+            new, steps=model.steps, decoding=model.decoding, former_names=model.former_names
+        )
 
     def begin_step(
         self, model: ClassifierModel, method: type[Method], data: Exposure, scratch: Path | None
@@ -122,10 +123,10 @@ class Classification(Problem[ClassifierModel, Exposure]):
                 f"the model knows no class of {dataset.name}, such as {min(groups)}: "
                 "learn them first, or compare the names with `jaxinc inspect`"
             )
-        images = [example.image for name in known for example in groups[name]]
-        truth = [name for name in known for _ in groups[name]]
-        batches = model.feature_batches(images)
-        predicted = [label for batch in batches for label, _ in model.classify(batch)]
+        scored = [example for name in known for example in groups[name]]
+        scored, rows = score_readable(model.predict, scored, model.decoding)
+        images, truth = [e.image for e in scored], [str(e.label) for e in scored]
+        predicted = [label for label, _ in rows]
         per_class = per_class_accuracy(truth, predicted)
         return Evaluation(
             accuracy=sum(t == p for t, p in zip(truth, predicted, strict=True)) / len(truth),
@@ -138,7 +139,6 @@ class Classification(Problem[ClassifierModel, Exposure]):
 
     def describe_data(self, dataset: Dataset) -> dict[str, Any]:
         examples = [example for split in dataset.splits.values() for example in split]
-        verify(examples)
         clips = {name: len(by_clip(split)) for name, split in dataset.splits.items()}
         clips = {name: count for name, count in clips.items() if count}
         return {
@@ -162,7 +162,8 @@ def _use_present_names(
 
     def count_known(names: Mapping[Any, str]) -> int:
         every = chain(*dataset.splits.values()) if dataset else examples
-        return sum(model.seen.get(e.image.digest) == names.get(e.label, e.label) for e in every)
+        keys = ((find_digest(e.image) or b"", names.get(e.label, e.label)) for e in every)
+        return sum(model.seen.get(digest) == label for digest, label in keys)
 
     matched = match_names(by_class(examples), model.former_names, model.classes, count_known)
     names: Mapping[Any, str] = note_renames(matched)

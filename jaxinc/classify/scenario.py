@@ -20,8 +20,9 @@ from jaxinc.classify.settings import Settings
 from jaxinc.core.scenario import Scenario, Step
 from jaxinc.data.holdout import hold_out_by_class, split_for_scoring
 from jaxinc.data.images import Image
-from jaxinc.data.loading import cache_pixels, deduplicate, describe_source, digests, verify
+from jaxinc.data.loading import cache_pixels, deduplicate, describe_source, digests
 from jaxinc.data.records import Dataset, Example, by_class
+from jaxinc.data.screening import screen, select_test
 from jaxinc.data.streams import Stream
 from jaxinc.errors import UserError
 from jaxinc.metrics.accuracy import confusions, forgetting_matrix, mean, per_class_accuracy
@@ -51,6 +52,15 @@ class _LabelScenario(Scenario[ClassifierModel]):
         self.recipe = self.problem.find_method(method)
         self._offered: list[bytes] = []
         self._features: list[np.ndarray] = []  # of the test images, while the backbone is frozen
+
+    def _screen(self, datasets: Sequence[Dataset]) -> list[Dataset]:
+        """Check the splits that it uses, and return the data sets as its model is to see them."""
+        train = [example for dataset in datasets for example in dataset.select(None, "train")]
+        scored = [] if self.stream.validation else datasets
+        test = [example for dataset in scored for example in select_test(dataset, self._split)]
+        screening = screen(train, self.settings.decoding(), test=test)
+        self.decoding = screening.decoding
+        return list(map(screening.apply_to_splits, datasets))
 
     def _read(self, dataset: Dataset) -> tuple[list[Example], Sequence[Example], str]:
         """A data set's training images, those to score on, and a description of the latter."""
@@ -87,8 +97,7 @@ class _LabelScenario(Scenario[ClassifierModel]):
         return {"stream": stream, "data": fingerprint.hexdigest(), "schedule": self.schedule}
 
     def start(self) -> ClassifierModel:
-        verify(self.train + self.test)
-        model = self.problem.create(self.method, self.settings)
+        model = replace(self.problem.create(self.method, self.settings), decoding=self.decoding)
         self._announce()
         if self._trained_on:
             log.warning("the training set also holds %s", plural(self._trained_on, "test image"))
@@ -138,7 +147,7 @@ class ClassStream(_LabelScenario):
         self, method: str, settings: Settings, stream: Stream, dataset: Dataset, split: str | None
     ) -> None:
         super().__init__(method, settings, stream, split)
-        train, test, self.scored_on = self._read(dataset)
+        train, test, self.scored_on = self._read(*self._screen([dataset]))
         self.source = describe_source([dataset.title], self._offered)
         self._classes = by_class(train)
         self._set_schedule(stream.schedule(list(self._classes), settings.seed))
@@ -234,7 +243,7 @@ class DomainStream(_LabelScenario):
         names = [f"{t} ({k})" if counts[t] > 1 else t for k, t in enumerate(titles, 1)]
         self._set_schedule([[name] for name in names])
         self.exposures, self._trained, self._tested, self.scored_on = [], {}, {}, {}
-        for name, dataset in zip(names, datasets, strict=True):
+        for name, dataset in zip(names, self._screen(datasets), strict=True):
             self._trained[name], test, self.scored_on[name] = self._read(dataset)
             classes = by_class(replace(example, clip=None) for example in self._trained[name])
             self.exposures += stream.exposures(classes, [list(classes)], settings.seed)

@@ -92,22 +92,22 @@ def predict(
 ) -> None:
     """Label images, or find the objects in them."""
     allow_own_code(backbone)
-    with jaxinc.show_progress():
-        predictions = jaxinc.predict(
-            model,
-            images,
-            min_score=min_score,
-            draw=draw,
-            task=task,
-            coco=coco,
-            coco_ids=coco_ids,
-            backbone=backbone,
-        )
-    for row in predictions:
-        if as_json:
-            print(json.dumps(asdict(row)))
-        else:
-            output.print_prediction(row)
+    try:
+        with jaxinc.show_progress():
+            rows = jaxinc.predict(
+                model,
+                images,
+                min_score=min_score,
+                draw=draw,
+                task=task,
+                coco=coco,
+                coco_ids=coco_ids,
+                backbone=backbone,
+            )
+    except jaxinc.UnreadableImagesError as error:
+        output.print_predictions(error.results, as_json)
+        raise
+    output.print_predictions(rows, as_json)
 
 
 @app.command("eval")

@@ -4,6 +4,7 @@ import json
 import os
 import textwrap
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import jaxinc
@@ -121,8 +122,18 @@ def print_settings(sections: Mapping[str, Sequence["jaxinc.Setting"]]) -> None:
                 say(f"      {line}")
 
 
-def print_prediction(row: "jaxinc.Prediction | jaxinc.Detected") -> None:
-    """Print a line for an image's label, or for each of its boxes."""
+def print_predictions(
+    rows: Sequence["jaxinc.Prediction | jaxinc.Detected | jaxinc.Unreadable"], as_json: bool
+) -> None:
+    """Print a line of JSON for each image, or else a line for each label or box."""
+    for row in rows:
+        if as_json:
+            print(json.dumps(asdict(row)))
+        elif not isinstance(row, jaxinc.Unreadable):
+            _print_prediction(row)
+
+
+def _print_prediction(row: "jaxinc.Prediction | jaxinc.Detected") -> None:
     if isinstance(row, jaxinc.Prediction):
         lines = [["-" if row.label is None else row.label, f"{row.score:.3f}"]]
     else:

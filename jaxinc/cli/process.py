@@ -26,8 +26,9 @@ def prepare_process() -> None:
 
 
 def allow_large_images() -> None:
-    """Raise Pillow's limit on an image's pixels."""
+    """Raise Pillow's limit on an image's pixels, and silence its warnings about size and tags."""
     import PIL.Image
 
     PIL.Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # it warns from this, and refuses from twice this
     warnings.simplefilter("ignore", PIL.Image.DecompressionBombWarning)
+    warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")

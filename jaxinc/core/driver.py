@@ -13,6 +13,7 @@ from jaxinc.core.problem import Problem, Request
 from jaxinc.core.settings import Settings
 from jaxinc.core.state import collect_state, instantiate
 from jaxinc.core.storage import save_model
+from jaxinc.data.screening import screen
 from jaxinc.errors import UserError
 from jaxinc.nn.factory import find_loaded_source
 from jaxinc.store.generations import Store
@@ -79,8 +80,18 @@ def learn[M: Model](
             plugins.load(settings.backbone)
         find_loaded_source(settings.backbone)
 
+    if stored:
+        decoding = stored.extend_decoding(settings.decoding())
+        screening = screen(request.records, decoding, is_known=stored.has_learned)
+    else:
+        screening = screen(request.records, settings.decoding())
+    request = replace(
+        request,
+        records=screening.apply(request.records),
+        dataset=request.dataset and screening.apply_to_splits(request.dataset),
+    )
     before = stored or problem.create(name, settings)
-    update = problem.plan(before, recipe, settings, request)
+    update = problem.plan(replace(before, decoding=screening.decoding), recipe, settings, request)
     changed = _changed_settings(inherited, settings, given)
     after, summaries = update.model, []
     if update.data is not None:

@@ -11,9 +11,12 @@ from flax import nnx
 
 from jaxinc.core.settings import Settings
 from jaxinc.core.state import Codec, State
-from jaxinc.data.sources import Pictures
+from jaxinc.data.decoding import Decoding, fill_in, find_conflict
+from jaxinc.data.images import Picture
+from jaxinc.data.sources import Pictures, open_images
 from jaxinc.errors import UserError
 from jaxinc.store.generations import Groups
+from jaxinc.utils.config import format_settings
 
 
 class Origin(NamedTuple):
@@ -35,6 +38,7 @@ class Model(ABC):
         settings: Those that its next step starts from.
         steps: How many it has learned.
         state: What its method has kept, by attribute.
+        decoding: How it turns deep and transparent pixels into 8-bit RGB.
         origin: Set if it is exactly what a folder holds or held.
     """
 
@@ -43,6 +47,7 @@ class Model(ABC):
     settings: Settings
     steps: int = 0
     state: State = field(default_factory=dict)
+    decoding: Decoding = field(default_factory=Decoding)
     origin: Origin | None = field(default=None, init=False)
 
     @property
@@ -54,6 +59,21 @@ class Model(ABC):
     @abstractmethod
     def codec(self) -> Codec:
         """Converts its method's state for storing."""
+
+    def open_images(self, images: Pictures) -> list[Picture]:
+        """Open `images`, given as to `predict`, so that they decode as those that it learned."""
+        return [image.with_decoding(self.decoding) for image in open_images(images)]
+
+    def extend_decoding(self, asked: Decoding) -> Decoding:
+        """Return its decoding, with `asked` where that is undecided. A change is refused."""
+        if key := find_conflict(self.decoding, asked):
+            kept = format_settings({key: getattr(self.decoding, key)})
+            raise UserError(f"{self.title} has learned with {kept}: keep it, or start a new model")
+        return fill_in(self.decoding, asked)
+
+    @abstractmethod
+    def has_learned(self, digest: bytes) -> bool:
+        """Return whether it has ever learned the image with this `digest`."""
 
     @abstractmethod
     def features(self, images: Pictures) -> np.ndarray:
@@ -80,7 +100,7 @@ class Model(ABC):
         raise UserError(f"{self.title} is a {self.kind}, which cannot be merged: pass detectors")
 
     def _require_alike(self, other: "Model") -> None:
-        """Refuse to merge with a model of another kind or method, or if either method has state."""
+        """Refuse to merge with a model of another kind, method or decoding, or with state."""
         if other.kind != self.kind:
             raise UserError(
                 f"{self.title} is a {self.kind} and {other.title} is a {other.kind}: "
@@ -90,6 +110,12 @@ class Model(ABC):
             raise UserError(
                 f"{self.title} uses {self.method} and {other.title} uses {other.method}: "
                 "merge models of one method"
+            )
+        if key := find_conflict(self.decoding, other.decoding):
+            ours, theirs = (format_settings({key: getattr(m.decoding, key)}) for m in (self, other))
+            raise UserError(
+                f"{self.title} has learned with {ours} and {other.title} with {theirs}: "
+                f"give both the same {key} when they are created"
             )
         for model in self, other:
             if model.state:

@@ -111,4 +111,4 @@ class Problem[M: Model, Data](ABC):
 
     @abstractmethod
     def describe_data(self, dataset: Any) -> dict[str, Any]:
-        """Check every image of `dataset`, and return what `jaxinc inspect` shows of it."""
+        """Return what `jaxinc inspect` shows of `dataset`."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from jaxinc.core.model import Model
 from jaxinc.core.problem import Problem
 from jaxinc.core.settings import Settings
+from jaxinc.data.decoding import STANDARD, Decoding, describe_decoding, fill_in
 from jaxinc.reporting.drawing import Illustration
 from jaxinc.utils import plugins
 
@@ -26,6 +27,7 @@ class Scenario[M: Model](ABC):
         problem: The kind of model.
         method: The method's name.
         settings: The experiment's.
+        decoding: That of its images, and so of its model.
         metric: The name of its scores.
         steps: What each step teaches.
         columns: What is scored, in the order of the matrix's columns.
@@ -35,6 +37,7 @@ class Scenario[M: Model](ABC):
     problem: Problem[M, Any]
     method: str
     settings: Settings
+    decoding: Decoding
     metric: str
     steps: Sequence[Sequence[str]]
     columns: Sequence[str]
@@ -47,6 +50,7 @@ class Scenario[M: Model](ABC):
             "method": self.method,
             **({"code": code} if code else {}),
             "settings": self.settings.model_dump(mode="json"),
+            **(describe_decoding(self.decoding) if fill_in(self.decoding) != STANDARD else {}),
             **self.describe_protocol(),
         }
 
@@ -56,7 +60,7 @@ class Scenario[M: Model](ABC):
 
     @abstractmethod
     def start(self) -> M:
-        """Check every image, and return the model before the first step."""
+        """Say what it will do, and return the model before the first step."""
 
     @abstractmethod
     def prepare(self, model: M, step: int) -> Step[M]:

@@ -10,6 +10,7 @@ import psutil
 from flax import nnx
 from pydantic import Field, field_validator, model_validator
 
+from jaxinc.data.decoding import Background, Decoding, PixelRange
 from jaxinc.errors import UserError
 from jaxinc.nn.factory import find_architecture, find_patch_size
 from jaxinc.nn.precision import Precision
@@ -84,6 +85,8 @@ class Settings(BackboneSettings):
 
     fixed: ClassVar[tuple[str, ...]] = "backbone", "pretrained", "weights", "seed"  # at creation
 
+    pixel_range: PixelRange = None
+    background: Background = None
     optimizer: Literal["sgd", "adamw", "muon"] = Field(
         default="sgd",
         description="`sgd` with momentum, as in PyTorch; `adamw`, the default for training a ViT; "
@@ -121,6 +124,10 @@ class Settings(BackboneSettings):
     def restore(cls, values: Mapping[str, Any]) -> Self:
         """Read stored settings, keeping the keys of a method whose code may not be loaded."""
         return _allow_extra_keys(cls).model_validate(values)
+
+    def decoding(self) -> Decoding:
+        """Return the decoding that they ask for. A model's own is what holds."""
+        return Decoding(pixel_range=self.pixel_range, background=self.background)
 
     def overridden_keys(self) -> dict[str, str]:
         """Return the keys that have no effect because of another's value, each with that one."""
@@ -166,7 +173,8 @@ class Settings(BackboneSettings):
         return OptimizerConfig(**values)
 
 
-OPTIMIZER_KEYS = frozenset(Settings.model_fields) - {*BackboneSettings.model_fields, "options"}
+COMMON_KEYS = frozenset({*BackboneSettings.model_fields, *Decoding.model_fields, "options"})
+OPTIMIZER_KEYS = frozenset(Settings.model_fields) - COMMON_KEYS
 
 
 @cache

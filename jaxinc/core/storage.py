@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from jaxinc.core.model import Model, Origin
+from jaxinc.data.decoding import Decoding
 from jaxinc.errors import UserError
 from jaxinc.store.generations import Store
 from jaxinc.store.history import KEPT_CHANGES
@@ -49,6 +50,7 @@ def save_model[M: Model](
         "state": state,
         "run": run,
         "notes": notes or {},
+        **model.decoding.model_dump(mode="json", exclude_none=True),
     }
     previous = parent.origin.generation if parent and parent.origin else None
     keep = 1 if run else KEPT_CHANGES
@@ -65,6 +67,7 @@ def load_model[M: Model](
     try:
         model = {kind.kind: kind for kind in kinds}[manifest["kind"]].unpack(manifest, arrays)
         state = model.codec.decode(manifest["state"], arrays.get("state", {}))
+        decoding = Decoding(**{key: manifest.get(key) for key in Decoding.model_fields})
         facts = manifest["run"], manifest["notes"]
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise UserError(
@@ -72,4 +75,4 @@ def load_model[M: Model](
             "restore it, or upgrade jaxinc"
         ) from error
     origin = Origin(store.folder.absolute(), number, *facts)
-    return _with_origin(replace(model, state=state), origin)
+    return _with_origin(replace(model, state=state, decoding=decoding), origin)

@@ -1,24 +1,33 @@
 """Lazily decoded images, which come out as upright RGB however they were saved."""
 
+import copy
 import hashlib
 import io
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Self
+from typing import IO, Self, cast
 
 import numpy as np
-import PIL.ExifTags
 import PIL.Image
-import PIL.ImageOps
 
+from jaxinc.data import image_files
+from jaxinc.data.contrast import PLAIN, Contrast, measure
+from jaxinc.data.decoding import (
+    FULL_RANGE,
+    Decoding,
+    Source,
+    apply_range,
+    scale_to_uint8,
+    to_rgb,
+)
 from jaxinc.errors import UserError
 
 DIGEST_BYTES = 16
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 
 
 def _hash(content: bytes) -> bytes:
@@ -62,6 +71,19 @@ class Image(ABC):
     def pixels(self, size: int) -> np.ndarray:
         """Return the whole image stretched to uint8 [size, size, 3]."""
 
+    @cached_property
+    def contrast(self) -> Contrast:
+        """Where its content lies. Finding that decodes it, so a damaged one raises `UserError`."""
+        return self._measure()
+
+    def _measure(self) -> Contrast:
+        self.pixels(1)
+        return PLAIN
+
+    def with_decoding(self, decoding: Decoding) -> Self:
+        """Return it as a model with this `decoding` sees it: a copy, if that changes anything."""
+        return self
+
     @classmethod
     def many(cls, images: Sequence[Self], size: int) -> Iterator[np.ndarray]:
         """Yield each image as uint8 [size, size, 3], decoding in parallel in bounded memory."""
@@ -70,7 +92,20 @@ class Image(ABC):
 
 
 class Picture(Image):
-    """A whole image with a size of its own, unlike a patch. Boxes can refer to its pixels."""
+    """A whole image with a size of its own, unlike a patch. Boxes can refer to its pixels.
+
+    Attributes:
+        decoding: How its deep and its transparent pixels become 8-bit RGB.
+    """
+
+    decoding: Decoding = Decoding()
+
+    def with_decoding(self, decoding: Decoding) -> Self:
+        if decoding is self.decoding or decoding == self.decoding:
+            return self
+        other = copy.copy(self)
+        other.decoding = decoding
+        return other
 
     @property
     def orientation(self) -> int:
@@ -98,11 +133,8 @@ class EncodedImage(Picture):
 
     @cached_property
     def _header(self) -> tuple[tuple[int, int], int]:
-        with self._open() as picture:
-            orientation = picture.getexif().get(PIL.ExifTags.Base.Orientation, 1)
-            # Pillow gives a TIFF's upright size, and any other format's stored size.
-            sideways = orientation in (5, 6, 7, 8) and picture.format != "TIFF"
-            return picture.size[::-1] if sideways else picture.size, orientation
+        with self._open() as file, image_files.open_picture(file, self.name) as picture:
+            return image_files.read_header(picture, file)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -113,29 +145,27 @@ class EncodedImage(Picture):
         return self._header[1]
 
     def resized(self, width: int, height: int, draft: bool = True) -> np.ndarray:
-        with self._open() as picture:
-            if draft:
-                picture.draft(None, draft_size(width, height))
-            return _resize(_to_upright_rgb(picture, self.name), width, height)
+        return self._decode(
+            lambda source: _resize(to_rgb(source, self.decoding, self.name), width, height),
+            draft_size(width, height) if draft else None,
+            all_bits=self.decoding.pixel_range not in (None, FULL_RANGE),
+        )
+
+    def _measure(self) -> Contrast:
+        return self._decode(measure, draft_size(1, 1), all_bits=True)
+
+    def _decode[T](
+        self, use: Callable[[Source], T], draft: tuple[int, int] | None, all_bits: bool
+    ) -> T:
+        """Return what `use` makes of the upright pixels, which are freed afterwards."""
+        with self._open() as file, image_files.open_picture(file, self.name, draft) as picture:
+            if all_bits and image_files.has_deep_colour(picture):
+                return use(image_files.load_deep_colour(picture, file))
+            return use(image_files.load_upright(picture))
 
     @contextmanager
-    def _open(self) -> Iterator[PIL.Image.Image]:
-        content = io.BytesIO(self._content())
-        try:
-            with PIL.Image.open(content, formats=_FORMATS) as picture:
-                yield picture
-        except PIL.UnidentifiedImageError as error:
-            raise UserError(
-                f"{self.name} is damaged or in a format that cannot be read: "
-                "save it as JPEG or PNG, or remove it"
-            ) from error
-        except PIL.Image.DecompressionBombError as error:
-            megapixels = 2 * (PIL.Image.MAX_IMAGE_PIXELS or 0) // 10**6
-            raise UserError(
-                f"{self.name} is over {megapixels} megapixels: cut it into tiles"
-            ) from error
-        except (OSError, ValueError, SyntaxError) as error:
-            raise UserError(f"cannot read {self.name} ({error}): replace or remove it") from error
+    def _open(self) -> Iterator[IO[bytes]]:
+        yield io.BytesIO(self._content())
 
 
 class FileImage(EncodedImage):
@@ -144,9 +174,25 @@ class FileImage(EncodedImage):
     def __init__(self, path: str | Path) -> None:
         self.name = str(path)
 
+    @cached_property
+    def digest(self) -> bytes:
+        with self._open() as file:
+            return hashlib.file_digest(cast(io.FileIO, file), "sha256").digest()[:DIGEST_BYTES]
+
     def _content(self) -> bytes:
+        with self._open() as file:
+            return file.read()
+
+    @contextmanager
+    def _open(self) -> Iterator[IO[bytes]]:
         try:
-            return Path(self.name).read_bytes()
+            with open(self.name, "rb") as file:
+                if (size := os.fstat(file.fileno()).st_size) > image_files.MAX_FILE_BYTES:
+                    raise UserError(
+                        f"{self.name} has {size / 1e9:.1f} GB, which is too much for one image: "
+                        "cut it into tiles, or remove it"
+                    )
+                yield file if file.seekable() else io.BytesIO(file.read())
         except OSError as error:
             raise UserError(
                 f"cannot read {self.name} ({error.strerror}): check the path"
@@ -166,8 +212,9 @@ class ArrayImage(Picture):
     def __init__(
         self, array: np.ndarray | PIL.Image.Image, name: str, digest: bytes | None = None
     ) -> None:
+        self._is_pil, self._has_own_digest = isinstance(array, PIL.Image.Image), digest is None
         if isinstance(array, PIL.Image.Image):
-            array = np.asarray(_to_upright_rgb(array, name))
+            array = _to_array(array, name)
         self.array, self.name = _as_numeric_array(array, name), name
         shape = self.array.shape
         if len(shape) not in (2, 3) or shape[2:] not in ((), (1,), (3,), (4,)) or 0 in shape:
@@ -175,19 +222,58 @@ class ArrayImage(Picture):
         if digest is not None:
             self.digest = digest
 
+    def with_decoding(self, decoding: Decoding) -> Self:
+        other = super().with_decoding(decoding)
+        if other is not self and self._has_own_digest:
+            vars(other).pop("digest", None)
+        return other
+
     def _content(self) -> bytes:
-        return str(self.array.shape).encode() + _to_uint8(self.array, self.name).tobytes()
+        """Its 8-bit pixels under its decoding, or else thermal frames would all be one image."""
+        if self._is_pil:
+            pixels = np.asarray(to_rgb(self._to_source(), self.decoding, self.name))
+        elif self._is_deep:
+            pixels = apply_range(self.array, self.decoding.pixel_range, self.name)
+        else:
+            pixels = self._to_uint8()
+        return str(pixels.shape).encode() + pixels.tobytes()
 
     @property
     def size(self) -> tuple[int, int]:
         return self.array.shape[1], self.array.shape[0]
 
     def resized(self, width: int, height: int, draft: bool = True) -> np.ndarray:
-        array = _to_uint8(self.array, self.name)
-        if array.shape == (height, width, 3):
-            return array
-        picture = PIL.Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
-        return _resize(_to_upright_rgb(picture, self.name), width, height)
+        if self.array.shape == (height, width, 3) and not self._is_deep:
+            return self._to_uint8()
+        return _resize(to_rgb(self._to_source(), self.decoding, self.name), width, height)
+
+    def _measure(self) -> Contrast:
+        is_plain = self.array.dtype == np.uint8 and self.array.shape[2:] != (4,)
+        return PLAIN if is_plain else measure(self._to_source())
+
+    @property
+    def _is_deep(self) -> bool:
+        dtype = self.array.dtype  # in either byte order
+        return dtype.itemsize > 1 if self._is_pil else (dtype.kind, dtype.itemsize) == ("u", 2)
+
+    def _to_uint8(self) -> np.ndarray:
+        if self.array.dtype == np.uint8:
+            return self.array
+        return scale_to_uint8(self.array, 1 if self.array.dtype.kind in "fb" else 255, self.name)
+
+    def _to_source(self) -> Source:
+        array = self.array if self._is_deep else self._to_uint8()
+        array = array[..., 0] if array.shape[2:] == (1,) else array
+        return array if self._is_deep else PIL.Image.fromarray(array)
+
+
+def _to_array(picture: PIL.Image.Image, name: str) -> np.ndarray:
+    """Copy it upright, with its deep or transparent pixels as they are."""
+    with image_files.name_errors(name):
+        source = image_files.load_upright(picture)
+    if isinstance(source, np.ndarray):
+        return source
+    return np.asarray(source.convert("RGBA" if source.has_transparency_data else "RGB"))
 
 
 def _as_numeric_array(value: object, name: str) -> np.ndarray:
@@ -200,35 +286,6 @@ def _as_numeric_array(value: object, name: str) -> np.ndarray:
     if array.ndim == 0 or array.dtype.kind not in "uifb":
         raise UserError(f"{problem}: {remedy}")
     return array
-
-
-def _to_uint8(array: np.ndarray, name: str) -> np.ndarray:
-    if array.dtype == np.uint8:
-        return array
-    if array.dtype.kind in "fb":
-        white = 1
-    elif array.dtype.kind == "u" and array.dtype.itemsize == 2:  # in either byte order
-        white = 65535
-    else:
-        white = 255
-    if not (array.min() >= 0 and array.max() <= white * 1.001):
-        raise UserError(
-            f"{name} holds {array.dtype} values outside 0 to {white}: "
-            "use uint8, uint16, or floats from 0 to 1"
-        )
-    return np.rint(array * (255 / white)).astype(np.uint8)
-
-
-def _to_upright_rgb(picture: PIL.Image.Image, name: str) -> PIL.Image.Image:
-    picture = PIL.ImageOps.exif_transpose(picture)
-    if picture.mode == "I":  # how Pillow opens 16-bit PGM and signed TIFF
-        picture = picture.convert("I;16")
-    if picture.mode.startswith(("I", "F")):  # `convert` would clip these to white
-        picture = PIL.Image.fromarray(_to_uint8(np.asarray(picture), name))
-    if picture.has_transparency_data:  # transparent pixels become white, whatever colour they hold
-        white = PIL.Image.new("RGBA", picture.size, "white")
-        picture = PIL.Image.alpha_composite(white, picture.convert("RGBA"))
-    return picture.convert("RGB")
 
 
 def _resize(picture: PIL.Image.Image, width: int, height: int) -> np.ndarray:

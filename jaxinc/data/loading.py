@@ -1,4 +1,4 @@
-"""Check, hash and decode many images, in parallel and in bounded memory."""
+"""Hash and decode many images, in parallel and in bounded memory."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -35,14 +35,6 @@ def decode(images: Sequence[Image], size: int) -> np.ndarray:
 def digests(images: Sequence[Image]) -> list[bytes]:
     """Return the content hash of each image, showing progress."""
     return [image.digest for image in track(images, "hashing", len(images))]
-
-
-def verify(items: Iterable[Example | Image]) -> None:
-    """Decode every image once, so that a damaged one is named before any work is done."""
-    groups = ((i.image, i.negative) if isinstance(i, Example) else (i,) for i in items)
-    images = [image for group in groups for image in group if image is not None]
-    for _ in track(_iter_pixels(images, 1), "checking", len(images)):
-        pass
 
 
 def copy_to_memory(images: Sequence[Image], size: int) -> list[Image]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from jaxinc.data.boxed.files import SET_BYTES, content, stem
 from jaxinc.data.records import class_name
+from jaxinc.data.unreadable import Unreadable
 from jaxinc.detect.results import Detected
 from jaxinc.errors import UserError
 from jaxinc.store.disk import require_ours, write_bytes
@@ -59,7 +60,7 @@ class CocoResults:
             log.warning("%s leaves out %s, which %s lacks", self.out, ", ".join(unknown), path)
         self.categories = ids
 
-    def write(self, predictions: Sequence[Detected]) -> None:
+    def write(self, predictions: Sequence[Detected | Unreadable]) -> None:
         rows = [
             {
                 "jaxinc_task": one.task,
@@ -69,6 +70,7 @@ class CocoResults:
                 "score": one.score,
             }
             for image, prediction in zip(self.images, predictions, strict=True)
+            if isinstance(prediction, Detected)
             for one in prediction.detections
             if one.label in self.categories
         ]

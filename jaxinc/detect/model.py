@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Self
 
 import jax
@@ -11,9 +11,10 @@ import numpy as np
 from jaxinc.core.model import Model
 from jaxinc.core.names import FormerNames, record_removal, record_rename
 from jaxinc.core.state import Codec
+from jaxinc.data.decoding import fill_in
 from jaxinc.data.images import Picture
 from jaxinc.data.records import class_name
-from jaxinc.data.sources import Pictures, open_images
+from jaxinc.data.sources import Pictures
 from jaxinc.detect import inference
 from jaxinc.detect.frozen import inference as frozen
 from jaxinc.detect.frozen.network import FrozenNetwork
@@ -91,7 +92,10 @@ class DetectorModel(Model):
     def features(self, images: Pictures) -> np.ndarray:
         """Return the mean of the map that the heads read, for each of `images`: [n, channels]."""
         pool = (frozen if self.is_frozen else inference).pool_features
-        return pool(self.network, open_images(images), self.settings)
+        return pool(self.network, self.open_images(images), self.settings)
+
+    def has_learned(self, digest: bytes) -> bool:
+        return any(digest in task.seen for task in self.tasks)
 
     @property
     def is_frozen(self) -> bool:
@@ -100,7 +104,8 @@ class DetectorModel(Model):
 
     def detect(self, images: Sequence[Picture], task: str) -> list[ScoredBoxes]:
         """Return one task's detections in each image, at all scores, as `predict` finds them."""
-        return (self if self.is_frozen else self.only(task))._detect_all(images)[task]
+        model = self if self.is_frozen else self.only(task)
+        return model._detect_all(self.open_images(images))[task]
 
     def _detect_all(self, images: Sequence[Picture]) -> dict[str, list[ScoredBoxes]]:
         detect = (frozen if self.is_frozen else inference).detect
@@ -108,7 +113,7 @@ class DetectorModel(Model):
 
     def predict(self, images: Pictures, min_score: float = inference.MIN_SCORE) -> list[Detected]:
         """Return the detections from `min_score` up in each of `images`, given as to `predict`."""
-        pictures = open_images(images)
+        pictures = self.open_images(images)
         return inference.join_tasks(self._detect_all(pictures), pictures, self.tasks, min_score)
 
     def task(self, name: str) -> Task:
@@ -181,7 +186,8 @@ class DetectorModel(Model):
         """
         models, owners = [self], dict.fromkeys(self.names, self)
         for other in others:
-            self._require_alike(other)
+            for earlier in models:
+                earlier._require_alike(other)
             assert isinstance(other, type(self))
             self._require_same_network(other)
             if name := next((name for name in other.names if name in owners), None):
@@ -201,6 +207,7 @@ class DetectorModel(Model):
             self,
             tasks=tuple(task for model in models for task in model.tasks),
             former_names={former: names[0] for former, names in heirs.items() if len(names) == 1},
+            decoding=reduce(fill_in, (model.decoding for model in models)),
             steps=sum(model.steps for model in models),
         )
 

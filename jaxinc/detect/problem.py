@@ -3,13 +3,17 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from jaxinc.core.names import FormerNames, match_names, note_renames
 from jaxinc.core.problem import Problem, Request, Update
-from jaxinc.data.loading import digests, verify
+from jaxinc.data.decoding import Decoding
+from jaxinc.data.loading import digests
 from jaxinc.data.records import BoxedDataset, BoxedImage, box_classes, class_name
+from jaxinc.data.screening import keep_readable, score_readable
+from jaxinc.data.unreadable import find_digest
 from jaxinc.detect.evaluation import score_detections, write_report
 from jaxinc.detect.exemplars import update_exemplars
 from jaxinc.detect.frozen.learner import FrozenLearner
@@ -112,12 +116,11 @@ class Detection(Problem[DetectorModel, Sequence[TaskData]]):
             raise UserError(
                 f"{model.method} learns all tasks at once: pass them all to `jaxinc run`"
             )
-        verify(boxed.image for boxed in new)
         data = TaskData(name, settings, new, classes, labelled)
         if model.is_frozen:
             split, learned = dataset.find("validation"), set(new)
             validation = [b.rename_classes(names) for b in dataset.splits[split]] if split else []
-            verify(boxed.image for boxed in validation)
+            validation = keep_readable(validation, len(images), model.decoding)
             others = [boxed for boxed in images if boxed not in learned]
             data = replace(data, known=others, validation=validation)
         summary = f"learned {plural(len(new), 'image')} for the task {name}"
@@ -157,16 +160,16 @@ class Detection(Problem[DetectorModel, Sequence[TaskData]]):
                 f"{task or 'the model'} knows no class of {dataset.name}: "
                 "learn them first, or compare the names with `jaxinc inspect`"
             )
-        images, kind = [boxed.image for boxed in truths], kind or chosen.settings.ap
-        detections = model.detect(images, chosen.name)
+        detect = partial(model.detect, task=chosen.name)
+        truths, detections = score_readable(detect, truths, model.decoding)
         result = score_detections(
             chosen.name,
             chosen.classes,
             truths,
             detections,
-            ap_kind=kind,
+            ap_kind=kind or chosen.settings.ap,
             min_score=MIN_SCORE if min_score is None else min_score,
-            trained_on=sum(any(d in t.seen for t in model.tasks) for d in digests(images)),
+            trained_on=sum(map(model.has_learned, digests([boxed.image for boxed in truths]))),
         )
         if report is not None:
             write_report(report, result, truths, detections)
@@ -175,7 +178,6 @@ class Detection(Problem[DetectorModel, Sequence[TaskData]]):
     def describe_data(self, dataset: BoxedDataset) -> dict[str, Any]:
         # An image that is in several splits, such as `train` and `trainval`, counts once.
         images = {id(b.image): b for split in dataset.splits.values() for b in split}.values()
-        verify(boxed.image for boxed in images)
         counts = Counter(label for boxed in images for label in boxed.labels if label)
         return {
             "format": dataset.format,
@@ -199,7 +201,7 @@ def _name_task(model: DetectorModel, request: Request) -> tuple[str, str]:
 
     def count_known(names: FormerNames) -> int:
         seen = model.task(names.get(given, given)).seen
-        return sum(boxed.image.digest in seen for boxed in request.records)
+        return sum(find_digest(boxed.image) in seen for boxed in request.records)
 
     return given, match_names([given], model.former_names, model.names, count_known).get(
         given, given
@@ -227,7 +229,8 @@ def _match_classes(
     def count_known(names: FormerNames) -> int:
         if len({names.get(name, name) for name in given}) < len(set(given)):
             return -1  # it would make one class of two
-        return sum(task.knows(boxed.rename_classes(names)) for split in splits for boxed in split)
+        images = (boxed for split in splits for boxed in split if find_digest(boxed.image))
+        return sum(task.knows(boxed.rename_classes(names)) for boxed in images)
 
     return match_names(given, task.former_names, task.classes, count_known)
 
@@ -250,5 +253,5 @@ def _choose_task(model: DetectorModel, classes: Sequence[str], data: str) -> Tas
 def _differences(settings: Settings, others: Settings) -> Mapping[str, Any]:
     """The values in `settings` that differ from `others`, apart from those that all tasks share."""
     theirs = others.model_dump(mode="json")
-    own = settings.model_dump(mode="json", exclude=set(settings.fixed))
+    own = settings.model_dump(mode="json", exclude={*settings.fixed, *Decoding.model_fields})
     return {key: value for key, value in own.items() if value != theirs.get(key)}

@@ -9,14 +9,16 @@ from typing import Any
 from jaxinc.core.driver import require_fixed
 from jaxinc.core.scenario import Scenario, Step
 from jaxinc.core.storage import load_model
-from jaxinc.data.loading import describe_source, digests, verify
-from jaxinc.data.records import BoxedDataset
+from jaxinc.data.decoding import Decoding
+from jaxinc.data.loading import describe_source, digests
+from jaxinc.data.records import BoxedDataset, BoxedImage
+from jaxinc.data.screening import screen, select_test
 from jaxinc.detect import illustrations
 from jaxinc.detect.exemplars import update_exemplars
 from jaxinc.detect.learner import TaskData
 from jaxinc.detect.model import DetectorModel
 from jaxinc.detect.problem import DETECTION
-from jaxinc.detect.protocol import Protocol, plan_tasks, read_task
+from jaxinc.detect.protocol import Protocol, TaskPlan, plan_tasks, read_task
 from jaxinc.detect.settings import Settings
 from jaxinc.detect.task import TrainingImage, hash_boxes
 from jaxinc.errors import UserError
@@ -63,7 +65,7 @@ class TaskStream(Scenario[DetectorModel]):
         self.settings = self.recipe.make_settings(preset, given)
         plans = plan_tasks(protocol, len(datasets))
         self.task_settings = [self.recipe.make_settings(preset, p.settings, given) for p in plans]
-        for key in *Settings.fixed, "ap":
+        for key in *Settings.fixed, *Decoding.model_fields, "ap":
             if any(getattr(own, key) != getattr(self.settings, key) for own in self.task_settings):
                 raise UserError(f"all tasks share {key}: set it outside `tasks`")
         if not self.recipe.incremental:  # one training serves them all
@@ -71,6 +73,8 @@ class TaskStream(Scenario[DetectorModel]):
             self.task_settings = [self.settings.model_copy(update=scale) for scale in scales]
 
         plans = [plan.model_copy(update={"test": split or plan.test}) for plan in plans]
+        self._first = self._load_first(Store(protocol.start)) if protocol.start else None
+        datasets = self._screen(datasets, plans)
         self.tasks = [read_task(plan, datasets, protocol, self.settings.seed) for plan in plans]
         self.columns = [task.name for task in self.tasks]
         if len(set(self.columns)) < len(self.columns):
@@ -81,7 +85,24 @@ class TaskStream(Scenario[DetectorModel]):
         self.steps = [[c] for c in self.columns] if self.recipe.incremental else [self.columns]
         every = [boxed.image for task in self.tasks for boxed in (*task.train, *task.test)]
         self.source = describe_source([dataset.title for dataset in datasets], digests(every))
-        self._first = self._load_first(Store(protocol.start)) if protocol.start else None
+        if self._first:
+            self._require_first_task(self._first)
+
+    def _screen(
+        self, datasets: Sequence[BoxedDataset], plans: Sequence[TaskPlan]
+    ) -> list[BoxedDataset]:
+        """Check the splits that it uses, and return the data sets as its model is to see them."""
+        train: list[BoxedImage] = []
+        test: list[BoxedImage] = []
+        for plan in plans:
+            joined = [datasets[number - 1] for number in plan.data]
+            train += [boxed for data in joined for boxed in data.select(plan.train, "train")]
+            test += [] if self.protocol.validation else select_test(joined[0], plan.test)
+        asked = self.settings.decoding()
+        asked = self._first.extend_decoding(asked) if self._first else asked
+        screening = screen(train, asked, test=test)
+        self.decoding = screening.decoding
+        return list(map(screening.apply_to_splits, datasets))
 
     def _load_first(self, store: Store) -> DetectorModel:
         if not self.recipe.incremental:
@@ -91,15 +112,17 @@ class TaskStream(Scenario[DetectorModel]):
             raise UserError(
                 f"{store.folder} is another kind of detector than {self.method}'s: drop start="
             )
+        require_fixed(store, model.settings, self.settings)
+        return model
+
+    def _require_first_task(self, model: DetectorModel) -> None:
         seen = {boxed.image.digest: hash_boxes(boxed) for boxed in self.tasks[0].train}
         scale = self.task_settings[0].scale or model.tasks[0].scale
         if [(t.seen, t.scale) for t in model.tasks] != [(seen, scale)]:
             raise UserError(
-                f"{store.folder} has not learned just the first task at its scale: "
+                f"{self.protocol.start} has not learned just the first task at its scale: "
                 "pass the model of a run with only that task"
             )
-        require_fixed(store, model.settings, self.settings)
-        return model
 
     def describe_protocol(self) -> dict[str, Any]:
         fingerprint = hashlib.sha256()
@@ -117,16 +140,16 @@ class TaskStream(Scenario[DetectorModel]):
 
     def start(self) -> DetectorModel:
         for task in self.tasks:
-            verify(boxed.image for boxed in (*task.train, *task.test))
             sizes = plural(len(task.classes), "class"), plural(len(task.train), "image")
             log.info("%s: %s in %s, scored on %s", task.name, *sizes, task.scored_on)
             trained = {boxed.image.digest for boxed in task.train}
             if shared := sum(boxed.image.digest in trained for boxed in task.test):
                 log.warning("its training set also holds %s", plural(shared, "test image"))
-        if not self._first:
-            return self.problem.create(self.method, self.settings)
-        state = self._first.state if self._first.method == self.method else {}
-        return replace(self._first, method=self.method, settings=self.settings, state=state)
+        model = self._first or self.problem.create(self.method, self.settings)
+        state = model.state if model.method == self.method else {}
+        return replace(
+            model, method=self.method, settings=self.settings, state=state, decoding=self.decoding
+        )
 
     def prepare(self, model: DetectorModel, step: int) -> Step[DetectorModel]:
         data = [

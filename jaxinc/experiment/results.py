@@ -39,6 +39,7 @@ class Results(TypedDict):
     method: str
     code: NotRequired[str]
     settings: dict[str, Any]
+    decoding: NotRequired[dict[str, Any]]
     data: str
     schedule: list[list[str]]
     source: dict[str, str]

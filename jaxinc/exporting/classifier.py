@@ -46,7 +46,7 @@ def export_classifier(model: ClassifierModel) -> bytes:
     else:
         steps |= {"mean": "the mean image", "scale": [255.0] * 3}
     preprocessing = {
-        "input": resizing.PIXELS,
+        **resizing.describe_input(model.decoding),
         "jpeg_draft": draft_size(size, size),
         "within_the_graph": steps,
     }

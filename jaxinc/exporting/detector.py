@@ -190,6 +190,6 @@ def export_detector(model: DetectorModel, min_score: float) -> bytes:
         "classes": classes,
         "tasks": model.names,
         "min_score": min_score,
-        "preprocessing": {"input": resizing.PIXELS, "within_the_graph": steps},
+        "preprocessing": {**resizing.describe_input(model.decoding), "within_the_graph": steps},
     }
     return graph.serialize(outputs, metadata)

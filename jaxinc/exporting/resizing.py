@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxinc.data.decoding import BACKGROUNDS, Decoding, fill_in
 from jaxinc.exporting.graph import Value
 from jaxinc.nn import Backbone
 
-PIXELS = "uint8 RGB, upright, of any size"
 RESIZING = "bilinear with antialiasing, as Pillow's"
 CHANNELS_FIRST = 0, 3, 1, 2  # the layout of [n, h, w, c] that ONNX's operators on maps use
 
@@ -24,6 +24,16 @@ def resize(pixels: Value, width: Any, height: Any) -> Value:
         x = graph.Resize(x, None, None, shape, mode="linear", antialias=1, exclude_outside=1)
         x = graph.Floor(x + 0.501)  # a tie, which float32 may miss, mostly goes up in Pillow
     return x
+
+
+def describe_input(decoding: Decoding) -> dict[str, Any]:
+    """Return what the file takes, and how a caller is to make that of other images."""
+    decoding = fill_in(decoding)
+    return {
+        "input": "uint8 RGB, upright, of any size",
+        "pixel_range": decoding.pixel_range,
+        "background": [BACKGROUNDS[str(decoding.background)]] * 3,
+    }
 
 
 def describe_normalization(backbone: Backbone) -> dict[str, Any]:

@@ -45,10 +45,14 @@ class Destination:
             if (self.folder / name).exists():
                 raise UserError(f"{self.folder / name} is not the report's: move it away")
         self.remove()
-        write_json(self.folder / REPORT_LIST, list(files))
-        for name, content in files.items():
-            (self.folder / name).write_bytes(content)
-        write_bytes(self.page, page.encode())
+        try:
+            write_json(self.folder / REPORT_LIST, list(files))
+            for name, content in files.items():
+                (self.folder / name).write_bytes(content)
+            write_bytes(self.page, page.encode())
+        except OSError:
+            self.remove()
+            raise
 
     def remove(self) -> None:
         """Delete the report's own files, and its folder if that leaves it empty."""
@@ -59,6 +63,6 @@ class Destination:
             if path.name in listed:
                 path.unlink()
         with suppress(OSError):  # the user may keep other files there
-            if [path.name for path in self.folder.iterdir()] == [REPORT_LIST]:
-                (self.folder / REPORT_LIST).unlink()
+            if {path.name for path in self.folder.iterdir()} <= {REPORT_LIST}:
+                (self.folder / REPORT_LIST).unlink(missing_ok=True)
                 self.folder.rmdir()

@@ -18,10 +18,16 @@ FORMAT = 2
 _Manifest = dict[str, Any]
 _Groups = dict[str, dict[str, Any]]
 
-_TRAINING = {"optimizer": "sgd", "schedule": "steps", "backbone_lr_scale": None}
+_SHARED = {
+    "optimizer": "sgd",
+    "schedule": "steps",
+    "backbone_lr_scale": None,
+    "pixel_range": None,
+    "background": None,
+}
 _ADDED_SETTINGS: dict[str, dict[str, Any]] = {
-    "classifier": _TRAINING | {"warmup": 0, "clip": None},
-    "detector": _TRAINING | {"options": {}},
+    "classifier": _SHARED | {"warmup": 0, "clip": None},
+    "detector": _SHARED | {"options": {}},
 }
 _IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
@@ -80,6 +86,8 @@ def _migrate_model(manifest: _Manifest, arrays: dict[str, Any]) -> tuple[_Manife
         "settings": settings,
         "backbone": {"name": settings["backbone"], "image_size": 224, **_IMAGENET},
         "state": ["dict"],
+        "pixel_range": [0, 65535],
+        "background": "white",
         "former_names": {},
     }
     migrate = _migrate_classifier if manifest["kind"] == "classifier" else _migrate_detector

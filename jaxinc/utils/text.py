@@ -3,6 +3,10 @@
 import unicodedata
 from collections.abc import Sequence
 
+# Unicode's Bidi_Control characters, which reorder the text around them.
+_DIRECTION_CONTROLS = "\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
+_ESCAPED_CATEGORIES = "Cc", "Cs", "Zl", "Zp"  # controls, undecodable bytes and line separators
+
 
 def plural(count: int, noun: str) -> str:
     """Format a count with its noun, such as `1 image` or `3 classes`."""
@@ -27,5 +31,10 @@ def points(mean: float | None, deviation: float | None) -> str:
 
 
 def printable(text: str) -> str:
-    """Escape control characters and undecodable bytes, so that `text` prints as one safe line."""
-    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
+    """Escape what would keep `text` from printing as one line, in its own order."""
+    return "".join(
+        ascii(c)[1:-1]
+        if c in _DIRECTION_CONTROLS or unicodedata.category(c) in _ESCAPED_CATEGORIES
+        else c
+        for c in text
+    )
