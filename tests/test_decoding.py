@@ -119,6 +119,19 @@ def test_classes_that_differ_only_in_level_share_one_range():
     assert cold < 40 and warm > 215
 
 
+def test_small_objects_are_not_taken_for_hot_pixels():
+    def frames(levels, brighter):
+        images = np.random.default_rng(0).normal(levels, 3, (12, 128, 128))
+        images[:, 40:47, 60:67] += brighter
+        return np.uint16(images), LABELS
+
+    for example in screened(frames(5000 + 3000 * np.arange(12)[:, None, None], 40))[1]:
+        pixels = example.image.pixels(128)
+        assert pixels[40:47, 60:67].mean() - pixels.mean() > 100
+    stars = jaxinc.open_dataset(frames(1000, 50000)).select(None)
+    screen(stars, Decoding(pixel_range=(0, 65535)))
+
+
 def write_png(path, values, colour_type):
     """Pillow writes no 16-bit colour. Each row is stored as its difference from the one above."""
 

@@ -21,6 +21,8 @@ def prepare_process() -> None:
 
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(user_cache_path("jaxinc") / "compiled"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    # glibc returns blocks this large to the system, and keeps smaller ones for each thread.
+    os.environ.setdefault("PILLOW_BLOCK_SIZE", "256m")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused here, and announced on import
 

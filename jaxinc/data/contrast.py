@@ -11,12 +11,13 @@ from jaxinc.data.decoding import (
     BACKGROUNDS,
     FULL_RANGE,
     PER_IMAGE,
-    Background,
+    Colour,
     Decoding,
     PixelRange,
     Source,
     apply_range,
     drop_alpha,
+    drop_gaps,
     find_extent,
 )
 
@@ -33,6 +34,7 @@ class Extent(NamedTuple):
     Attributes:
         low: The lowest value, without outliers.
         high: The highest.
+        peaks: The same, widened to take in objects so small that they pass for outliers.
         full_scale: The white of their type: 65535, or 1 for floats.
         fits: Whether all values, outliers included, are from 0 to `full_scale`.
         has_shapes: Whether the values vary between regions, and are not only noise.
@@ -40,6 +42,7 @@ class Extent(NamedTuple):
 
     low: float
     high: float
+    peaks: tuple[float, float]
     full_scale: int
     fits: bool
     has_shapes: bool
@@ -51,7 +54,7 @@ class Extent(NamedTuple):
         low, high = pixel_range or FULL_RANGE
         if (low, high) == FULL_RANGE:
             high = self.full_scale
-        return 255 * max(min(self.high, high) - max(self.low, low), 0) / (high - low)
+        return 255 * max(min(self.peaks[1], high) - max(self.peaks[0], low), 0) / (high - low)
 
 
 class Contrast(NamedTuple):
@@ -106,10 +109,23 @@ def _measure_extent(values: np.ndarray, sample: np.ndarray) -> Extent:
     low, high = find_extent(sample)
     full_scale = 1 if values.dtype.kind == "f" else FULL_RANGE[1]
     fits = bool(values.min() >= 0 and values.max() <= full_scale)
-    # Averaging over regions removes noise, and leaves shapes.
-    levels = PIL.Image.fromarray(apply_range(sample, PER_IMAGE, ""))
-    regions = np.asarray(levels.resize((6, 6), PIL.Image.Resampling.BOX))
-    return Extent(low, high, full_scale, fits, bool(np.ptp(regions, (0, 1)).max() > 80))
+    # A hot or dead pixel stands alone, while an object covers two by two.
+    block = np.stack([sample[1:, 1:], sample[1:, :-1], sample[:-1, 1:], sample[:-1, :-1]])
+    darkest, lightest = (drop_gaps(ends).astype(float) for ends in (block.max(0), block.min(0)))
+    peaks = float(darkest.min(initial=low)), float(lightest.max(initial=high))
+    return Extent(low, high, peaks, full_scale, fits, _has_shapes(sample))
+
+
+def _has_shapes(values: np.ndarray) -> bool:
+    """Whether contrast survives averaging over a few large regions, or over many small ones."""
+    picture = PIL.Image.fromarray(apply_range(values, PER_IMAGE, ""))
+
+    def spread(side: int) -> int:
+        size = max(picture.width // side, 1), max(picture.height // side, 1)
+        return np.ptp(np.asarray(picture.resize(size, PIL.Image.Resampling.BOX)), (0, 1)).max()
+
+    # Of the 255 levels, noise alone keeps fewer than these.
+    return bool(spread(max(min(picture.size) // 6, 5)) > 90 or spread(4) > 170)
 
 
 def _measure_against(rgba: np.ndarray) -> dict[str, tuple[float, float]] | None:
@@ -134,10 +150,9 @@ def choose_decoding(contrasts: Sequence[Contrast]) -> Decoding:
     )
 
 
-def _choose_background(shapes: Sequence[dict[str, tuple[float, float]]]) -> Background:
+def _choose_background(shapes: Sequence[dict[str, tuple[float, float]]]) -> Colour:
     """The first on which the fewest are faint. Grey also shows later shapes of black or white."""
-    names: Sequence[Background] = list(BACKGROUNDS)  # type: ignore[arg-type]
-    return min(names, key=lambda name: sum(one[str(name)][0] < _FAINT_LEVELS for one in shapes))
+    return min(BACKGROUNDS, key=lambda name: sum(one[name][0] < _FAINT_LEVELS for one in shapes))
 
 
 def _choose_range(extents: Sequence[Extent]) -> PixelRange:

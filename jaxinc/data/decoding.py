@@ -13,9 +13,11 @@ from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
 from jaxinc.errors import UserError
 from jaxinc.utils.config import Config
 
+Colour = Literal["white", "grey", "black"]
+
 FULL_RANGE = 0, 65535  # under which floats run from 0 to 1
 PER_IMAGE: Literal["per-image"] = "per-image"
-BACKGROUNDS = {"white": 255, "grey": 128, "black": 0}  # in order of preference
+BACKGROUNDS: dict[Colour, int] = {"white": 255, "grey": 128, "black": 0}  # in order of preference
 _OUTLIERS = 0.005  # the share of an image's pixels at either end that may be hot or dead ones
 _STRIP_PIXELS = 1 << 20  # converted at once, so that a large image is not copied many times
 
@@ -44,7 +46,7 @@ PixelRange = Annotated[
     ),
 ]
 Background = Annotated[
-    Literal["white", "grey", "black"] | None,
+    Colour | None,
     Field(
         description="The colour under transparent pixels: `white`, `grey` or `black`. By default, "
         "the first such images decide. A model keeps it."
@@ -79,13 +81,14 @@ def find_conflict(one: Decoding, other: Decoding) -> str | None:
     return next((key for key, a, b in pairs if a and b and a != b), None)
 
 
-def find_extent(values: np.ndarray) -> tuple[float, float]:
-    """Return the lowest and the highest of `values`, without outliers if any contrast then remains.
+def drop_gaps(values: np.ndarray) -> np.ndarray:
+    """Return `values` as [n] without 0, 65535 and NaN, which sensors write for no reading."""
+    return values[np.isfinite(values) & (values != FULL_RANGE[0]) & (values != FULL_RANGE[1])]
 
-    Sensors write 0, 65535 or NaN where they have no reading, so those count as outliers too.
-    """
-    values = values[np.isfinite(values)]
-    readings = values[(values != FULL_RANGE[0]) & (values != FULL_RANGE[1])]
+
+def find_extent(values: np.ndarray) -> tuple[float, float]:
+    """Return the lowest and highest of `values`, without gaps and outliers if contrast remains."""
+    values, readings = values[np.isfinite(values)], drop_gaps(values)
     low = high = 0.0
     for kept, share in (readings, _OUTLIERS), (readings, 0), (values, 0):
         if kept.size and low == high:

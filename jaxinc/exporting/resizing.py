@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxinc.data.decoding import BACKGROUNDS, Decoding, fill_in
+from jaxinc.data.decoding import BACKGROUNDS, FULL_RANGE, Decoding
 from jaxinc.exporting.graph import Value
 from jaxinc.nn import Backbone
 
@@ -28,11 +28,10 @@ def resize(pixels: Value, width: Any, height: Any) -> Value:
 
 def describe_input(decoding: Decoding) -> dict[str, Any]:
     """Return what the file takes, and how a caller is to make that of other images."""
-    decoding = fill_in(decoding)
     return {
         "input": "uint8 RGB, upright, of any size",
-        "pixel_range": decoding.pixel_range,
-        "background": [BACKGROUNDS[str(decoding.background)]] * 3,
+        "pixel_range": decoding.pixel_range or FULL_RANGE,
+        "background": [BACKGROUNDS[decoding.background or "white"]] * 3,
     }
 
 
