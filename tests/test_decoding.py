@@ -268,11 +268,8 @@ def test_a_model_of_format_1_keeps_the_full_range_and_white(cli):
 FROZEN = {"backbone": "tiny-detector", "pretrained": False, "scale": 64, "epochs": 1}
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [shapes.settings(memory=2), pytest.param(FROZEN, marks=pytest.mark.slow)],
-    ids=["afd", "frozen-vit"],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [shapes.settings(memory=2), FROZEN], ids=["afd", "frozen-vit"])
 def test_a_detectors_later_task_decides_for_all(cli, monkeypatch, settings):
     detectors.skip_training(monkeypatch)
     jaxinc.learn("plain", shapes.scenes(detectors.WARM, 4), task="warm", settings=settings)
@@ -287,6 +284,24 @@ def test_a_detectors_later_task_decides_for_all(cli, monkeypatch, settings):
     assert found == jaxinc.predict("plain", images, min_score=0)
     assert jaxinc.evaluate("deep", (deep, targets)) == jaxinc.evaluate("plain", (images, targets))
     np.testing.assert_array_equal(jaxinc.embed("deep", deep), jaxinc.embed("plain", images))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [shapes.settings(), FROZEN], ids=["afd", "frozen-vit"])
+def test_a_detectors_run_and_export_use_its_range(cli, monkeypatch, settings):
+    detectors.skip_training(monkeypatch)
+    images, targets = shapes.scenes(detectors.WARM, 12)
+    for number, (image, target) in enumerate(zip(images, targets, strict=True)):
+        shapes.write(f"data/{number}.png", 7000 + image[..., 0].astype(np.uint16))
+        shapes.write(f"data/{number}.xml", shapes.voc_xml(target))
+    Path("data/0.png").write_bytes(Path("data/0.png").read_bytes()[:200])
+    shapes.write("preset.yaml", settings)
+    method = "frozen-vit" if settings is FROZEN else "afd"
+    low, high = jaxinc.run("preset.yaml", "data", "run", method=method)["decoding"]["pixel_range"]
+    assert 7080 < low <= 7100 and 7220 <= high < 7240
+    cli("export", "run/model", "--out", "m.onnx", "--min-score", 0)
+    ours = cli("predict", "run/model", "data/1.png", "--min-score", 0).splitlines()
+    assert ours[0] in deployed.example("deploy", "m.onnx", "data/1.png")
 
 
 def test_merged_detectors_must_agree_where_they_have_decided(cli):

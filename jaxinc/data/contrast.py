@@ -67,7 +67,7 @@ class Contrast(NamedTuple):
     """
 
     extent: Extent | None = None
-    against: dict[str, tuple[float, float]] | None = None
+    against: dict[Colour, tuple[float, float]] | None = None
 
     def find_loss(self, decoding: Decoding) -> str | None:
         """Return the key of `decoding` under which the image turns flat, if there is one."""
@@ -128,7 +128,7 @@ def _has_shapes(values: np.ndarray) -> bool:
     return bool(spread(max(min(picture.size) // 6, 5)) > 90 or spread(4) > 170)
 
 
-def _measure_against(rgba: np.ndarray) -> dict[str, tuple[float, float]] | None:
+def _measure_against(rgba: np.ndarray) -> dict[Colour, tuple[float, float]] | None:
     if rgba[..., 3].min() == 255 or not rgba[..., 3].any():
         return None
     alpha, against = rgba[..., 3] / np.float32(255), {}
@@ -150,7 +150,7 @@ def choose_decoding(contrasts: Sequence[Contrast]) -> Decoding:
     )
 
 
-def _choose_background(shapes: Sequence[dict[str, tuple[float, float]]]) -> Colour:
+def _choose_background(shapes: Sequence[dict[Colour, tuple[float, float]]]) -> Colour:
     """The first on which the fewest are faint. Grey also shows later shapes of black or white."""
     return min(BACKGROUNDS, key=lambda name: sum(one[name][0] < _FAINT_LEVELS for one in shapes))
 
