@@ -70,34 +70,21 @@ def test_predict_gives_and_draws_boxes_in_the_images_own_pixels(home, cli, tmp_p
     ]
 
 
-def assert_export_agrees(model, images, folder, **options):
-    session, facts = deployed.exported(model, folder, **options)
-    rows = jaxinc.predict(model, images, **options)
-    for image, row in zip(images, rows, strict=True):
-        boxes, scores, labels, tasks = session.run(None, {"image": image})
-        names = [
-            (facts["tasks"][t], facts["classes"][c]) for t, c in zip(tasks, labels, strict=True)
-        ]
-        assert sorted(names) == sorted((one.task, one.label) for one in row.detections)
-        assert (np.diff(scores) <= 0).all()
-        for one in row.detections:  # scores that all but tie may swap places
-            close = (abs(boxes - one.box).max(1) < 0.5) & (abs(scores - one.score) < 0.005)
-            assert (one.task, one.label) in [names[index] for index in np.flatnonzero(close)]
-    return sum(len(row.detections) for row in rows)
-
-
 def test_an_export_finds_the_same_boxes(home, tmp_path, cli):
     images, _ = shapes.scenes([*WARM, *COOL], 6, seed=5)
     images += [images[0][:71], np.full((5, 5, 3), 125, np.uint8), np.tile(images[1], (5, 1, 1))]
     model = jaxinc.load(home / "two")
-    assert assert_export_agrees(model, images, tmp_path) > 10
-    assert assert_export_agrees(model, images[:6], tmp_path, min_score=0) > 50
-    assert assert_export_agrees(model, images[:6], tmp_path, min_score=1) == 0
-    assert assert_export_agrees(model, images[:2], tmp_path, task="warm") > 0
+    assert deployed.assert_same_boxes(model, images, tmp_path) > 10
+    assert deployed.assert_same_boxes(model, images[:6], tmp_path, min_score=0) > 50
+    assert deployed.assert_same_boxes(model, images[:6], tmp_path, min_score=1) == 0
+    assert deployed.assert_same_boxes(model, images[:2], tmp_path, task="warm") > 0
     warm = model.task("warm")
-    big = replace(warm, name="big", settings=warm.settings.model_copy(update={"scale": 72}))
+    # At the images' own size, so that no pixel is rounded otherwise and tips a tie between them.
+    big = replace(warm, name="big", settings=warm.settings.model_copy(update={"scale": 96}))
     twins = replace(model, tasks=(warm, big))
-    assert assert_export_agrees(twins, images[:6], tmp_path) > 4
+    winners = {one.task for row in jaxinc.predict(twins, images[:6]) for one in row.detections}
+    assert winners == {"warm", "big"}
+    assert deployed.assert_same_boxes(twins, images[:6], tmp_path) > 4
 
     cli("export", home / "two", "--out", "two.onnx")
     PIL.Image.fromarray(images[1]).resize((1500, 1100)).save("large.jpg")
@@ -116,7 +103,7 @@ def test_an_export_finds_the_same_boxes_in_photos(home, tmp_path, real_data):
     scores = np.sort([one.score for row in rows for one in row.detections if one.score < 0.12])
     scores = np.r_[0.08, scores, 0.12]
     cut = scores[np.diff(scores).argmax() :][:2].mean().item()
-    assert assert_export_agrees(model, images, tmp_path, min_score=cut) > 8
+    assert deployed.assert_same_boxes(model, images, tmp_path, min_score=cut) > 8
 
 
 def test_pycocotools_scores_the_results_file_as_eval_does(home, cli, tmp_path):

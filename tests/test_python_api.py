@@ -62,7 +62,11 @@ def test_a_models_own_methods_take_plain_arrays(learned):
         np.testing.assert_array_equal(model.features(images), features)
     np.testing.assert_array_equal(model.features(IMAGES, True), model.features(IMAGES[:, :, ::-1]))
     rows = [(row.label, row.score) for row in jaxinc.predict(learned, IMAGES)]
-    assert model.predict(IMAGES) == model.classify(features.tolist()) == rows
+    assert model.predict(IMAGES) == rows
+    labels, scores = zip(*model.classify(features.tolist()), strict=True)
+    assert list(labels) == [label for label, _ in rows]
+    # BLAS rounds the last bit differently for batches of other sizes.
+    np.testing.assert_allclose(scores, [score for _, score in rows], rtol=1e-14)
     assert jaxinc.embed(model, []).shape == (0, 16) and model.predict([]) == []
 
 

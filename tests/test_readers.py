@@ -32,6 +32,7 @@ def test_clutter_is_neither_image_nor_class(tmp_path, caplog):
         "ignored": 0,
         "splits": {"all": 6},
         "classes": {"cat": 4, "dog": 2},
+        "account": {"images": 6, "annotation_files": 0, "left_out": [], "notes": []},
     }
     assert not caplog.messages
 

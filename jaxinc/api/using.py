@@ -17,7 +17,8 @@ from jaxinc.classify.results import Evaluation, Prediction
 from jaxinc.core.model import Model
 from jaxinc.data.crib import crop_to_boxes
 from jaxinc.data.decoding import describe_decoding
-from jaxinc.data.images import Picture
+from jaxinc.data.images import ArrayImage, Picture
+from jaxinc.data.records import BoxedImage
 from jaxinc.data.screening import inspect_images, predict_readable
 from jaxinc.data.sources import Data, PathLike, Pictures, open_dataset
 from jaxinc.data.unreadable import Unreadable, UnreadableImagesError, describe_failures
@@ -30,7 +31,10 @@ from jaxinc.reporting.drawing import save_drawing
 from jaxinc.reporting.evaluation import require_writable
 from jaxinc.store.disk import require_ours, write_bytes
 from jaxinc.store.generations import Store
+from jaxinc.utils.progress import track
 from jaxinc.utils.text import plural
+
+_PATCH_SIDE = 224
 
 
 def _check_score(min_score: float | None, default: float) -> float:
@@ -172,18 +176,24 @@ def evaluate(
     return find_problem(dataset, loaded).evaluate(loaded, dataset, split, task, ap, least, page)
 
 
-def inspect(target: ModelLike | Data) -> dict[str, Any]:
+def inspect(target: ModelLike | Data, *, draw: PathLike | None = None) -> dict[str, Any]:
     """Describe what a model stores, or what was understood of a data set.
 
     Args:
         target: A model's folder or a loaded model. Or data as for `open_dataset`, whose images are
             then all checked.
+        draw: For data, a folder for copies of its images with their boxes or labels drawn on.
 
     Returns:
         What `jaxinc inspect --json` prints.
     """
+    require_paths(draw=draw)
     is_folder = isinstance(target, str | os.PathLike) and Store(target).exists()
     if isinstance(target, Model) or is_folder:
+        if draw is not None:
+            raise UserError(
+                "--draw is for a data set: for a model, use `predict --draw`"
+            )
         model = load(cast(ModelLike, target))
         return {
             "format": "model",
@@ -194,7 +204,26 @@ def inspect(target: ModelLike | Data) -> dict[str, Any]:
         }
     dataset = open_dataset(target)
     screening, facts = inspect_images(list(chain(*dataset.splits.values())))
-    return find_problem(dataset).describe_data(screening.apply_to_splits(dataset)) | facts
+    dataset = screening.apply_to_splits(dataset)
+    if draw is not None:
+        Path(draw).mkdir(parents=True, exist_ok=True)
+        records = {one.image.name: one for one in chain(*dataset.splits.values())}.values()
+        for record in track(records, "drawing", len(records)):
+            _draw_record(record, Path(draw))
+    facts["account"] = dataset.account.to_json()
+    return find_problem(dataset).describe_data(dataset) | facts
+
+
+def _draw_record(record: Any, folder: Path) -> None:
+    if isinstance(record, BoxedImage):
+        rows = zip(record.labels, record.ignored, record.boxes.tolist(), strict=True)
+        marks = [(f"{name} (ignored)" if off else name, None, box) for name, off, box in rows]
+        save_drawing(record.image, marks, folder)
+    else:
+        image = record.image
+        if not isinstance(image, Picture):  # a CRIB patch
+            image = ArrayImage(image.pixels(_PATCH_SIDE), image.name)
+        save_drawing(image, [(record.label, None, (0, 0, *image.size))], folder)
 
 
 def _can_undo(model: AnyModel) -> bool:

@@ -12,6 +12,7 @@ from jaxinc.cli.options import (
     Assignments,
     Coordinator,
     Datasets,
+    Format,
     Json,
     Method,
     Preset,
@@ -20,6 +21,7 @@ from jaxinc.cli.options import (
     Restart,
     ScoredSplit,
     allow_own_code,
+    open_as,
     parse_settings,
 )
 from jaxinc.cli.output import print_table, say
@@ -50,6 +52,7 @@ def run(
     method: Method = None,
     seed: Annotated[int | None, typer.Option(help="Decides the stream and the training.")] = None,
     split: ScoredSplit = None,
+    format: Format = None,
     restart: Restart = False,
     coordinator: Coordinator = None,
     processes: Processes = None,
@@ -60,7 +63,7 @@ def run(
     with jaxinc.show_progress():
         results = jaxinc.run(
             preset,
-            data,
+            [open_as(one, format) for one in data],
             out,
             method=method,
             split=split,
@@ -85,6 +88,7 @@ def sweep(
         list[str] | None, typer.Option(metavar="KEY=A,B", help="A run for each value.")
     ] = None,
     split: ScoredSplit = None,
+    format: Format = None,
     restart: Restart = False,
     coordinator: Coordinator = None,
     processes: Processes = None,
@@ -97,7 +101,7 @@ def sweep(
     with jaxinc.show_progress():
         done = jaxinc.sweep(
             preset,
-            data,
+            [open_as(one, format) for one in data],
             out,
             methods=methods.replace(",", " ").split(),
             seeds=list(map(int, seeds.split(","))),

@@ -14,6 +14,7 @@ from jaxinc.cli.options import (
     Assignments,
     Backbone,
     Data,
+    Format,
     Json,
     Method,
     Model,
@@ -21,9 +22,10 @@ from jaxinc.cli.options import (
     Steps,
     Task,
     allow_own_code,
+    open_as,
     parse_settings,
 )
-from jaxinc.cli.output import print_table, say
+from jaxinc.cli.output import say
 
 app = typer.Typer()
 
@@ -35,6 +37,7 @@ def learn(
     assignments: Assignments = None,
     method: Method = None,
     split: Split = None,
+    format: Format = None,
     task: Task = None,
     classes: Annotated[
         str | None,
@@ -46,9 +49,9 @@ def learn(
 ) -> None:
     """Create MODEL, or teach it what is new in DATA: labels by ridge, boxes by frozen-vit."""
     settings = parse_settings(assignments, method)
-    if unsupervised and (split or task or classes):
+    if unsupervised and (split or format or task or classes):
         raise jaxinc.UserError(
-            "one clip has no --split, --task or --classes: drop it, or --unsupervised"
+            "one clip has no --split, --format, --task or --classes: drop it, or --unsupervised"
         )
     done: jaxinc.Learned | jaxinc.LearnedTask
     with jaxinc.show_progress():
@@ -58,7 +61,7 @@ def learn(
             listed = None if classes is None else next(csv.reader([classes]), [])
             done = jaxinc.learn(
                 model,
-                data,
+                open_as(data, format),
                 method=method,
                 split=split,
                 task=task,
@@ -115,6 +118,7 @@ def evaluate(
     model: Model,
     data: Data,
     split: Split = None,
+    format: Format = None,
     task: Task = None,
     ap: Annotated[str | None, typer.Option(help="all-point, 11-point or coco.")] = None,
     min_score: Annotated[
@@ -132,7 +136,7 @@ def evaluate(
     with jaxinc.show_progress():
         result = jaxinc.evaluate(
             model,
-            data,
+            open_as(data, format),
             split=split,
             task=task,
             ap=ap,
@@ -166,15 +170,20 @@ def export(
 
 @app.command()
 def inspect(
-    target: Annotated[str, typer.Argument(metavar="DATA_OR_MODEL")], as_json: Json = False
+    target: Annotated[str, typer.Argument(metavar="DATA_OR_MODEL")],
+    as_json: Json = False,
+    format: Format = None,
+    draw: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Draw DATA's boxes on copies of its images.")
+    ] = None,
 ) -> None:
     """Show what was understood of a data set, or what a model stores."""
-    with jaxinc.show_progress():
-        facts = jaxinc.inspect(target)
+    with jaxinc.show_progress(), output.hold_account():
+        facts = jaxinc.inspect(open_as(target, format), draw=draw)
     if as_json:
         print(json.dumps(facts))
     else:
-        print_table(facts)
+        output.print_facts(facts)
 
 
 @app.command()

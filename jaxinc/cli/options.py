@@ -6,7 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-_DATA = "Class folders, a CRIB render, VOC, COCO, CVAT, YOLO or KITTI data, or tfds:NAME."
+import jaxinc
+
+_DATA = "A folder or a zip file of labelled images, YOLO's data.yaml, or tfds:NAME."
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="The model's folder.")]
 Data = Annotated[str, typer.Argument(metavar="DATA", help=_DATA)]
 Assignments = Annotated[
@@ -18,6 +20,14 @@ Method = Annotated[
         help="For labels: finetune, lwf, ewc, icarl-d, icarl-nd, e2eil-d, e2eil-nd, der++, bic, "
         "joint, ncm, ridge. For boxes: frozen-vit, finetune, lwf, feature, attention, afd-bu, "
         "afd-td, afd, joint, frozen. Or module:Class."
+    ),
+]
+Format = Annotated[
+    str | None,
+    typer.Option(
+        "--format",
+        help="Which labels to read where DATA has several kinds: folders, crib, voc, coco, cvat, "
+        "kitti, yolo, labelme, label-studio, via, csv or jsonl.",
     ),
 ]
 Split = Annotated[str | None, typer.Option(help="Take this split of the data instead.")]
@@ -37,6 +47,11 @@ Backbone = Annotated[
 ]
 Steps = Annotated[int, typer.Option(metavar="N", help="How many changes.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
+
+
+def open_as(data: str, format: str | None) -> Any:
+    """Return `data` as the user typed it, or opened in `format` if one is given."""
+    return data if format is None else jaxinc.open_dataset(data, format)
 
 
 def allow_own_code(*typed: object) -> None:

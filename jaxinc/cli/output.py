@@ -1,9 +1,11 @@
 """The API's results as lines for people."""
 
 import json
+import logging
 import os
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
@@ -27,6 +29,25 @@ def print_table(rows: Mapping[str, Any], indent: str = "") -> None:
         else:
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             say(f"{indent}{key:{width}}  {text}")
+
+
+@contextmanager
+def hold_account() -> Iterator[None]:
+    """Keep a data set's account out of the notes, for a command that prints all of it."""
+    logger = logging.getLogger("jaxinc.account")
+    logger.disabled = True
+    try:
+        yield
+    finally:
+        logger.disabled = False
+
+
+def print_facts(facts: Mapping[str, Any]) -> None:
+    """Print what `inspect` found as a table, and then the account of a data set's files."""
+    print_table({key: value for key, value in facts.items() if key != "account"})
+    if "account" in facts:
+        for line in jaxinc.data.describe_account(facts["account"]):
+            say(line)
 
 
 def _print_columns(lines: Sequence[Sequence[str]], indent: str = "") -> None:

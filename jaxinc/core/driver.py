@@ -13,6 +13,7 @@ from jaxinc.core.problem import Problem, Request
 from jaxinc.core.settings import Settings
 from jaxinc.core.state import collect_state, instantiate
 from jaxinc.core.storage import save_model
+from jaxinc.data.account import describe_account
 from jaxinc.data.screening import screen
 from jaxinc.errors import UserError
 from jaxinc.nn.factory import find_loaded_source
@@ -20,6 +21,7 @@ from jaxinc.store.generations import Store
 from jaxinc.train.loop import LossHistory
 from jaxinc.utils import plugins
 from jaxinc.utils.config import format_settings, merge
+from jaxinc.utils.progress import log
 
 
 def learn_step[M: Model, Data](
@@ -90,6 +92,9 @@ def learn[M: Model](
         records=screening.apply(request.records),
         dataset=request.dataset and screening.apply_to_splits(request.dataset),
     )
+    if request.dataset and request.dataset.format != "arrays":
+        # What is left out has been logged as it was found.
+        log.info("%s", describe_account(request.dataset.account.to_json())[0])
     before = stored or problem.create(name, settings)
     update = problem.plan(replace(before, decoding=screening.decoding), recipe, settings, request)
     changed = _changed_settings(inherited, settings, given)

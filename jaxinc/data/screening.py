@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxinc.data.account import IMAGE, UNREADABLE
 from jaxinc.data.contrast import TOLERATED, Contrast, choose_decoding
 from jaxinc.data.decoding import PER_IMAGE, STANDARD, Decoding, describe_decoding, fill_in
 from jaxinc.data.images import Image, Picture
@@ -59,9 +60,18 @@ class Screening(NamedTuple):
         ]
 
     def apply_to_splits[S: Splits[Any]](self, dataset: S) -> S:
-        """Return `dataset` with `apply` done to each split once that is read."""
-        splits = LazySplits(dataset.splits, lambda name: self.apply(dataset.splits[name]))
-        return replace(dataset, splits=splits)
+        """Return `dataset` with `apply` done to each split once that is read.
+
+        The `failures` are entered in its account.
+        """
+
+        def apply_lazily(groups: Mapping[str, Sequence[Any]]) -> LazySplits[Any]:
+            return LazySplits(groups, lambda name: self.apply(groups[name]))
+
+        dataset.account.leave_out(IMAGE, UNREADABLE, (one.image for one in self.failures.values()))
+        return replace(
+            dataset, splits=apply_lazily(dataset.splits), parts=apply_lazily(dataset.parts)
+        )
 
 
 def _check(
@@ -129,10 +139,10 @@ def inspect_images(records: Sequence[Record]) -> tuple[Screening, dict[str, Any]
         of the `unreadable` images by name, and the `decoding` that a new model would choose.
     """
     contrasts, failures = _check(records, len({record.image for record in records}))
-    facts = describe_decoding(choose_decoding(list(contrasts.values())))
+    facts = describe_decoding(decoding := choose_decoding(list(contrasts.values())))
     if failures:
         facts["unreadable"] = {one.image: one.error for one in failures.values()}
-    return Screening(Decoding(), failures), facts
+    return Screening(decoding, failures), facts
 
 
 def _describe_loss(

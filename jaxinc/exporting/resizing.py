@@ -22,7 +22,7 @@ def resize(pixels: Value, width: Any, height: Any) -> Value:
     for sides in (graph.Shape(x, start=2, end=3), width), (height, width):
         shape = graph.Concat(graph.Shape(x, end=2), *sides, axis=0)
         x = graph.Resize(x, None, None, shape, mode="linear", antialias=1, exclude_outside=1)
-        x = graph.Floor(x + 0.501)  # a tie, which float32 may miss, mostly goes up in Pillow
+        x = graph.Floor(x + 0.5001)  # a tie, which float32 may miss, mostly goes up in Pillow
     return x
 
 
