@@ -71,7 +71,11 @@ def draw_boxes(image: Picture, marks: Sequence[Mark], height: int | None = None)
         colour = f"hsl({zlib.crc32(label.encode(errors='replace')) % 360}, 100%, 65%)"
         text = printable(label) + ("" if score is None else f" {score:.2f}")
         font = font_for(printable(label), 6 + 4 * line_width)
-        corner = max(min(box[0] + line_width, picture.width - font.getlength(text)), 0), box[1]
+        # Above a box that it would hide, if there is room.
+        text_height = font.getbbox(text)[3] + line_width
+        is_above = box[3] - box[1] < 3 * text_height and box[1] >= text_height
+        left = max(min(box[0] + line_width, picture.width - font.getlength(text)), 0)
+        corner = left, box[1] - text_height if is_above else box[1]
         draw.rectangle(box, outline=colour, width=line_width)
         draw.rectangle(draw.textbbox(corner, text, font, stroke_width=line_width), fill=colour)
         draw.text(corner, text, "black", font)
