@@ -191,9 +191,7 @@ def inspect(target: ModelLike | Data, *, draw: PathLike | None = None) -> dict[s
     is_folder = isinstance(target, str | os.PathLike) and Store(target).exists()
     if isinstance(target, Model) or is_folder:
         if draw is not None:
-            raise UserError(
-                "--draw is for a data set: for a model, use `predict --draw`"
-            )
+            raise UserError("--draw is for a data set: for a model, use `predict --draw`")
         model = load(cast(ModelLike, target))
         return {
             "format": "model",
