@@ -39,6 +39,7 @@ stress: install | $(UV)
 	$(PYTEST) -m 'slow and not numerics'
 	$(PYTEST_OPTIMISED) -m 'slow and numerics'
 	tests/installed.sh $(UV) wheel 3.13 whole
+	$(MAKE) installed-git
 
 lint: install
 	$(BIN)/ruff check

@@ -91,7 +91,10 @@ def test_imagenet_weights_give_timms_features(source):
     assert_close(features_and_maps(create_backbone(source), seeded.images())[0], TIMM[source])
 
 
-@pytest.mark.parametrize(("name", "prefix"), [("resnet18", ""), ("seresnet50", "timm/"), (VIT, "")])
+@pytest.mark.parametrize(
+    ("name", "prefix"),
+    [("resnet18", ""), pytest.param("seresnet50", "timm/", marks=pytest.mark.slow), (VIT, "")],
+)
 def test_a_timm_name_brings_its_network_mean_and_deviation(name, prefix, publish):
     mean, std = np.array([0.1, 0.2, 0.3]), np.array([0.5, 0.25, 0.125])
     publish(f"{name}.seeded", name, pretrained_cfg={"mean": mean.tolist(), "std": std.tolist()})

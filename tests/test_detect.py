@@ -70,6 +70,7 @@ def test_predict_gives_and_draws_boxes_in_the_images_own_pixels(home, cli, tmp_p
     ]
 
 
+@pytest.mark.slow
 def test_an_export_finds_the_same_boxes(home, tmp_path, cli):
     images, _ = shapes.scenes([*WARM, *COOL], 6, seed=5)
     images += [images[0][:71], np.full((5, 5, 3), 125, np.uint8), np.tile(images[1], (5, 1, 1))]

@@ -99,6 +99,7 @@ def test_the_gate_stops_a_task_on_pictures_unlike_its_own(home):
     assert not any(find(model, images))
 
 
+@pytest.mark.slow
 def test_the_module_detects_as_predict_does(home):
     model, (image,) = jaxinc.load(home / "one"), pictures(WARM, 1)
     pixels = jaxinc.open_dataset(([image], ["x"])).select(None)[0].image.pixels(64)

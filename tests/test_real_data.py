@@ -30,6 +30,7 @@ def test_top_1_on_imagenet_photos(real_data):
     assert len(rows) == 55 and accuracy >= 0.7  # its published top-1 is 0.698
 
 
+@pytest.mark.slow
 def test_counts_are_those_of_the_datas_readme(real_data):
     facts = jaxinc.inspect(real_data / "cifar20")
     assert facts["splits"] == {"test": 2000, "train": 10000}

@@ -10,7 +10,6 @@ import optax
 import pytest
 import toy
 from flax import nnx
-from marks import slow
 
 import jaxinc
 from jaxinc import UserError
@@ -348,7 +347,8 @@ def test_other_rates_and_lengths_share_one_program():
     assert len(traces) == 1
 
 
-@pytest.mark.parametrize("method", ["icarl-d", *slow("e2eil-d")])
+@pytest.mark.parametrize("method", ["icarl-d", "e2eil-d"])
+@pytest.mark.slow
 def test_a_stream_of_40_classes_compiles_its_step_twice(method, caplog):
     steps = [toy.examples([f"class {i}"], 2 + i % 5) for i in range(40)]
     jaxinc.train.step._compile.cache_clear()

@@ -92,11 +92,11 @@ def learn[M: Model](
         records=screening.apply(request.records),
         dataset=request.dataset and screening.apply_to_splits(request.dataset),
     )
+    before = stored or problem.create(name, settings)
+    update = problem.plan(replace(before, decoding=screening.decoding), recipe, settings, request)
     if request.dataset and request.dataset.format != "arrays":
         # What is left out has been logged as it was found.
         log.info("%s", describe_account(request.dataset.account.to_json())[0])
-    before = stored or problem.create(name, settings)
-    update = problem.plan(replace(before, decoding=screening.decoding), recipe, settings, request)
     changed = _changed_settings(inherited, settings, given)
     after, summaries = update.model, []
     if update.data is not None:
