@@ -77,9 +77,12 @@ def _feature_map(
     )
     shape = 1, stride * down * rows, stride * across * columns, 3
     pixels = Tensor(x, shape, resizing.CHANNELS_FIRST)
-    (features,) = trace(
-        lambda m, x: m.encode_tiles(m.backbone.normalize(x), down, across), module, pixels
-    )
+
+    def encode(copy: FrozenFasterRCNN, x: Array) -> Array:
+        tiles = tiling.split_tiles(copy.backbone.normalize(x), down, across)
+        return tiling.join_tiles(copy.encode_tiles(tiles), down, across)
+
+    (features,) = trace(encode, module, pixels)
     return features, grid.astype(np.float32)
 
 

@@ -215,20 +215,21 @@ class FrozenFasterRCNN(FasterRCNN):
         for name, classes in (tasks or {}).items():
             self.add_task(name, classes, rngs=rngs)
 
-    def encode_tiles(self, images: Array, down: int, across: int) -> Array:
-        """Compute the map of normalised `images`, cut into `down` × `across` equal tiles."""
-        maps = self.backbone.feature_maps(
-            cast(tiling.split_tiles(images, down, across), self.precision)
-        )
+    def encode_tiles(self, tiles: Array) -> Array:
+        """Compute the maps [n, rows, columns, c] of normalised `tiles` [n, h, w, 3]."""
+        maps = self.backbone.feature_maps(cast(tiles, self.precision))
         parts = [rms_normalize(maps[name].astype(jnp.float32)) for name in self.joined]
-        return tiling.join_tiles(jnp.concatenate(parts, -1), down, across)
+        return jnp.concatenate(parts, -1)
 
     def _encode(self, images: Array) -> Array:
         stride, sides = self.feature.stride, images.shape[1:3]
         cells = [ceil_div(side, stride) for side in sides]
         tiles = list(map(tiling.count_tiles, cells))
         spare = [(0, -side % (stride * count)) for side, count in zip(sides, tiles, strict=True)]
-        maps = self.encode_tiles(jnp.pad(images, [(0, 0), *spare, (0, 0)]), *tiles)
+        parts = tiling.split_tiles(jnp.pad(images, [(0, 0), *spare, (0, 0)]), *tiles)
+        # As many tiles at a time as there are images, so that large ones need no more memory.
+        maps = lax.map(self.encode_tiles, parts.reshape(-1, len(images), *parts.shape[1:]))
+        maps = tiling.join_tiles(maps.reshape(-1, *maps.shape[2:]), *tiles)
         return maps[:, : cells[0], : cells[1]]
 
     def _view(self, head: Any, features: Array, sizes: Array, settings: StepSettings | None) -> Any:
