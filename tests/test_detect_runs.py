@@ -135,7 +135,7 @@ def test_lwf_holds_an_old_heads_answers_on_the_new_tasks_images(home, tmp_path):
         models = map(jaxinc.load, (home / "one", tmp_path / method / "model"))
         return compare(*(model.only("warm").module for model in models))
 
-    assert drift("lwf", lwf_rois=[8, 8, 8]) < drift("finetune") / 5
+    assert drift("lwf", lwf_rois=[8, 8, 8], distil=0.3) < drift("finetune") / 5
 
 
 def test_a_split_by_classes_drops_the_other_boxes_from_training_only():
