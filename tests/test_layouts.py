@@ -148,7 +148,8 @@ def damage(rng, name, content):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, one in LAYOUTS.items() if one[2:4] != ((), ())])
-def test_damaged_annotations_give_data_or_one_line_and_never_a_traceback(tmp_path, name):
+def test_damaged_annotations_give_data_or_one_line_and_never_a_traceback(tmp_path, name, caplog):
+    caplog.set_level("ERROR", "jaxinc")  # pytest-xdist cannot pass on notes with lone surrogates
     rng = random.Random(name)
     files = LAYOUTS[name].files(draw_items(rng, STEMS[:2], clips=1))
     texts = {path: content for path, content in files.items() if not path.endswith(".png")}
